@@ -1,0 +1,25 @@
+"""Fill the gaps in climate data of any size, and keep it filled as new data arrive."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+# Names load on first use, so that `dmast --help` does not wait for xarray and Dask.
+_HOMES = {
+    "DmastError": "dmast.errors",
+}
+__all__ = [
+    "DmastError",
+]
+
+if TYPE_CHECKING:
+    from dmast.errors import DmastError
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dmast' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,1 @@
+"""Kernels, solvers and history terms: arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""Cutting data into blocks, planning memory, and running work on Dask."""

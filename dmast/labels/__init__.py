@@ -1,0 +1,1 @@
+"""CF decoding, finding time and space, aligning by label, and restoring metadata."""

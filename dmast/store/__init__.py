@@ -1,0 +1,1 @@
+"""The living store: layout, locking, publishing and model versions."""
