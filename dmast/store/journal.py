@@ -1,0 +1,94 @@
+"""Change a Zarr store all at once or not at all.
+
+Every new chunk is first written to a journal inside the store. One small file then commits the journal, and
+its chunks move into place, the root's consolidated metadata last. A journal without that file is discarded;
+one with it is replayed, as often as it takes.
+"""
+
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import Self
+
+from zarr.abc.store import ByteRequest, Store
+from zarr.core.buffer import Buffer, BufferPrototype
+from zarr.storage import WrapperStore
+
+from dmast.store.place import ROOT, SCRATCH, Place
+
+
+class Overlay(WrapperStore[Store]):
+    """A store that keeps its writes to itself, and reads from `base` whatever it has not written."""
+
+    def __init__(self, store: Store, base: Store) -> None:
+        super().__init__(store)
+        self._base = base
+
+    def _with_store(self, store: Store) -> Self:
+        return type(self)(store, self._base)
+
+    async def get(
+        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
+    ) -> Buffer | None:
+        own = await self._store.get(key, prototype, byte_range)
+        return await self._base.get(key, prototype, byte_range) if own is None else own
+
+
+class Journal:
+    """The pending change of the store at `place`. Use it only while holding the store's lock."""
+
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        self.folder = place / f"{SCRATCH}journal"
+        self.files = self.folder / "files"
+        self._record = self.folder / "commit.json"
+
+    @property
+    def committed(self) -> bool:
+        return self._record.exists()
+
+    def overlay(self) -> Store:
+        """The store as it will be: writes go to the journal."""
+        return Overlay(self.files.zarr(), self.place.zarr(read_only=True))
+
+    def commit(self, replacing: str) -> None:
+        """Publish the journal. Files under the folder `replacing` ("" for all) that it lacks are removed."""
+        prefix = f"{replacing}/" if replacing else ""
+        present = (prefix + key for key in (self.place / replacing if replacing else self.place).keys())  # noqa: SIM118
+        stale = {key for key in present if SCRATCH not in key} - set(self.files.keys())
+        self.files.flush()
+        self._record.write(json.dumps({"remove": sorted(stale), "whole": not replacing}).encode())
+        self.finish()
+
+    def finish(self) -> None:
+        """Replay the journal if it is committed, and remove it."""
+        if self.committed:
+            self._replay(json.loads(self._record.read()))
+            self._record.remove()
+        self.folder.remove()
+
+    def _replay(self, record: dict) -> None:
+        keys = self.files.keys()
+        if record["whole"] and ROOT in keys:
+            (self.place / ROOT).remove()  # Better no store for a moment than old labels on new values.
+        chunks = [key for key in keys if not key.endswith(ROOT)]
+        arrays = [key for key in keys if key.endswith(f"/{ROOT}")]
+        with ThreadPoolExecutor(1 if self.place.local else 16) as pool:
+            for stage in (chunks, arrays, {ROOT}.intersection(keys)):
+                list(pool.map(self._move, stage))
+            list(pool.map(self._delete, (key for key in record["remove"] if ".." not in key.split("/"))))
+
+    def _move(self, key: str) -> None:
+        source, target = (self.files / key).path, (self.place / key).path
+        if self.place.local:
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            os.replace(source, target)
+        else:
+            self.place.fs.cp_file(source, target)
+
+    def _delete(self, key: str) -> None:
+        (self.place / key).remove()
+        while self.place.local and (key := os.path.dirname(key)):
+            folder = self.place / key
+            if not folder.keys():
+                folder.remove()

@@ -1,0 +1,205 @@
+"""Write a result safely, as Zarr or NetCDF: it appears whole, or the place stays as it was."""
+
+import errno
+import glob
+import json
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from typing import Any
+
+import netCDF4
+import xarray as xr
+from zarr.abc.store import Store
+
+from dmast.errors import DmastError
+from dmast.labels.redact import redact
+from dmast.store.arrays import Chunks, Sink, consolidate, create_arrays, open_array
+from dmast.store.netcdf import write_netcdf
+from dmast.store.place import ROOT, SCRATCH, PathLike, Place
+from dmast.store.publish import draft_of, publish, writing
+
+#: The global attribute that marks a result of dmast. Nothing without it is ever overwritten.
+MARK = "dmast_version"
+#: The subgroup of a store that holds its model.
+MODEL = "model"
+NETCDF_SUFFIXES = (".nc", ".nc4", ".netcdf", ".cdf")
+
+Input = PathLike | xr.Dataset | xr.DataArray
+
+
+class Output:
+    """A result under construction. `open_output` makes one, and publishes it."""
+
+    def __init__(self, place: Place, netcdf: bool = False) -> None:
+        self.place, self.netcdf = place, netcdf
+        #: A scratch Zarr store, which every worker must be able to see.
+        self.draft = place.beside("partial") if netcdf else draft_of(place)
+        self._template: xr.Dataset | None = None
+        self._sinks: dict[Any, Sink] = {}
+
+    @property
+    def model(self) -> Store | None:
+        """Where the model goes, after `create`. A NetCDF file holds none."""
+        return None if self.netcdf else (self.draft / MODEL).zarr()
+
+    def create(self, template: xr.Dataset, streamed: Chunks) -> dict[Any, Sink]:
+        """Lay out the result, and return a sink for each variable in `streamed`.
+
+        `streamed` maps names to chunk shapes. Those variables of `template` are placeholders and are never
+        read; all its others are written as they are.
+        """
+        if MODEL in template.variables and not self.netcdf:
+            raise DmastError(f"A store keeps the name {MODEL!r} for its model; rename that variable.")
+        self._template = template = template.assign_attrs({MARK: version("dmast")})
+        if self.netcdf:
+            template = xr.Dataset({name: (template[name].dims, template[name].data) for name in streamed})
+        self._sinks = create_arrays(self.draft.zarr(), template, streamed)
+        return self._sinks
+
+    def write(self, dataset: xr.Dataset) -> None:
+        """Write all of `dataset`. Dask arrays are computed and written block by block, on the workers."""
+        if not self.netcdf:
+            self.create(dataset, {})
+            return
+        lazy = [name for name, v in dataset.data_vars.items() if v.chunks and v.dtype.kind in "fiu"]
+        staged = xr.Dataset({name: (dataset[name].dims, dataset[name].data) for name in lazy})
+        self._template = dataset.assign_attrs({MARK: version("dmast")})
+        create_arrays(self.draft.zarr(), staged, {})
+        self._sinks = {name: Sink(open_array(self.draft.zarr(), name)) for name in lazy}
+
+    def publish(self) -> None:
+        if self._template is None:
+            raise RuntimeError("Nothing was written to the output")
+        if not self.netcdf:
+            consolidate(self.draft.zarr())
+            publish(self.place)
+            return
+        if self.place.local:
+            file = self.draft / "netcdf.partial"
+            write_netcdf(file.path, self._template, self._sinks)
+            if self.place.exists():
+                file.flush()
+                os.chmod(file.path, os.stat(self.place.path).st_mode)
+            os.replace(file.path, self.place.path)
+        else:
+            with tempfile.TemporaryDirectory() as folder:
+                write_netcdf(path := os.path.join(folder, "netcdf.partial"), self._template, self._sinks)
+                self.place.fs.put_file(path, self.place.path)
+        self.draft.remove()
+
+
+@contextmanager
+def open_output(
+    to: PathLike,
+    inputs: Iterable[Input] = (),
+    overwrite: bool = False,
+    storage_options: dict[str, Any] | None = None,
+) -> Iterator[Output]:
+    """Claim the path or URL `to`, and publish what is written there when the block ends without an error.
+
+    A name that ends in ".nc" gives NetCDF, and any other Zarr. `to` is refused if it overlaps one of `inputs`
+    (paths, globs, or xarray objects that were opened from files), if it holds anything but a result of dmast,
+    or if it holds one and `overwrite` is false.
+    """
+    place = Place.of(to, storage_options)
+    netcdf = os.fspath(to).rstrip("/").lower().endswith(NETCDF_SUFFIXES)
+    with explaining(place):
+        _refuse_inputs(place, inputs)
+        with writing(place) as lock:
+            _refuse_occupied(place, netcdf, overwrite)
+            output = Output(place, netcdf)
+            yield output
+            lock.check()
+            _refuse_occupied(place, netcdf, overwrite)  # Hours may have passed.
+            output.publish()
+
+
+def write_dataset(
+    dataset: xr.Dataset,
+    to: PathLike,
+    inputs: Iterable[Input] = (),
+    overwrite: bool = False,
+    storage_options: dict[str, Any] | None = None,
+) -> None:
+    """Write all of `dataset` to `to`, under the rules of `open_output`."""
+    with open_output(to, inputs, overwrite, storage_options) as output:
+        output.write(dataset)
+
+
+@contextmanager
+def explaining(place: Place) -> Iterator[None]:
+    """Turn a full disk or a lack of permission into a one-line message."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise DmastError(
+                f"The disk is full while writing {place}; free some space and run this again."
+            ) from error
+        if isinstance(error, PermissionError) or error.errno == errno.EROFS:
+            raise DmastError(f"Cannot write {place}: {redact(str(error))}.") from error
+        raise
+
+
+def _sources(item: Input) -> Iterator[str]:
+    if isinstance(item, xr.Dataset | xr.DataArray):
+        parts = [item, *item.data_vars.values()] if isinstance(item, xr.Dataset) else [item]
+        yield from {source for part in parts if isinstance(source := part.encoding.get("source"), str)}
+    elif isinstance(item, str | os.PathLike):
+        yield os.fspath(item)
+        yield from glob.glob(os.fspath(item))
+
+
+def _refuse_inputs(place: Place, inputs: Iterable[Input]) -> None:
+    for source in (source for item in inputs for source in _sources(item)):
+        if "://" in source and not source.startswith("file://"):
+            if place.local:
+                continue
+            other = Place(place.fs, source.partition("://")[2].rstrip("/"), redact(source))
+        else:
+            other = Place.of(source)
+        # A folder of input files may well receive the result; a Zarr store may not.
+        inside = other.contains(place) and any((other / name).exists() for name in (ROOT, ".zgroup"))
+        if inside or place.contains(other):
+            raise DmastError(f"The output {place} would overwrite the input {other}; choose another path.")
+
+
+def _refuse_occupied(place: Place, netcdf: bool, overwrite: bool) -> None:
+    if not place.exists():
+        return
+    if not netcdf and place.fs.isdir(place.path):
+        names = place.fs.ls(place.path, detail=False)
+        if all(os.path.basename(name).startswith(SCRATCH) for name in names):
+            return
+    if not (_is_netcdf_result(place) if netcdf else _is_zarr_result(place)):
+        raise DmastError(
+            f"{place} holds something that dmast did not write; choose another path, or remove it."
+        )
+    if not overwrite:
+        raise DmastError(f"{place} holds an earlier result; replace it with --overwrite (overwrite=True).")
+
+
+def _is_zarr_result(place: Place) -> bool:
+    """Whether the folder is a store of dmast's, into which nobody has put files of their own."""
+    try:
+        root = json.loads((place / ROOT).read())
+        own = {ROOT, MODEL, *root["consolidated_metadata"]["metadata"]}
+        names = {os.path.basename(name) for name in place.fs.ls(place.path, detail=False)}
+        return MARK in root["attributes"] and all(name in own or name.startswith(".") for name in names)
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
+def _is_netcdf_result(place: Place) -> bool:
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            path = place.path
+            if not place.local:
+                place.fs.get_file(place.path, path := os.path.join(folder, "earlier.nc"))
+            with netCDF4.Dataset(path) as file:
+                return MARK in file.ncattrs()
+    except OSError:
+        return False
