@@ -1,0 +1,271 @@
+"""Join inputs into one clean Dataset, whose time increases and holds each step once."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import xarray as xr
+
+from dmast.errors import DmastError
+from dmast.labels.fields import pick_fields
+from dmast.labels.gaps import RANGE_ATTRS, float_type, gap_rule
+from dmast.labels.stack import Piece, Stack
+from dmast.labels.times import calendar_of, decode_time, find_time, format_time, to_days
+
+_CF_ENCODING = (
+    *("dtype", "_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned"),
+    *("units", "calendar", "bounds", "grid_mapping", "char_dim_name"),
+)
+
+
+@dataclass(frozen=True)
+class Part:
+    """One decoded input, and what to call it in a message."""
+
+    dataset: xr.Dataset
+    origin: str
+    close: Callable[[], None] | None = None
+
+
+@dataclass(frozen=True)
+class Combined:
+    dataset: xr.Dataset
+    time: str
+    valid: dict[str, tuple[float, float]]  # the declared range of each field
+
+
+def combine(
+    parts: list[Part], time: str | None, wanted: Sequence[str] | None, missing: Sequence[float]
+) -> Combined:
+    """Lay the inputs along time, and side by side where they hold different variables."""
+    dated = [_with_time(part, time) for part in parts]
+    timed = [(part, name) for part, name in dated if name is not None]
+    if not timed:
+        dims = ", ".join(map(str, parts[0].dataset.dims)) or "none"
+        fault = f"has no dimension {time!r}" if time else "has no dimension that looks like time"
+        raise DmastError(f"{parts[0].origin} {fault}; name one with --time (time= in Python) from: {dims}")
+    time = timed[0][1]
+    moving = [p if name == time else replace(p, dataset=p.dataset.rename({name: time})) for p, name in timed]
+    labels, steps = _timeline(moving, time)
+    # The earliest input lends its attributes and its grid, so the order of the files does not matter.
+    order = sorted(range(len(moving)), key=lambda index: steps[index].min(initial=labels.size))
+    steps = [steps[index] for index in order]
+    ordered = [moving[index] for index in order] + [part for part, name in dated if name is None]
+    ordered = [_on_grid_of(ordered[0], part, time) for part in ordered]
+
+    pieces: dict[str, list[tuple[Part, np.ndarray]]] = {}
+    variables: dict[str, xr.Variable] = {}
+    coords = {time}
+    for index, part in enumerate(ordered):
+        coords.update(map(str, part.dataset.coords))
+        for name, variable in _along_time(part.dataset, time).items():
+            variables.setdefault(name, variable)
+            if name != time and time in variable.dims and index < len(steps):
+                pieces.setdefault(name, []).append((part, steps[index]))
+    bounds = {
+        str(v.attrs[key]) for v in variables.values() for key in ("bounds", "climatology") if key in v.attrs
+    }
+    described = coords | (bounds - set(wanted or ()))
+    fields = pick_fields({name: v for name, v in variables.items() if name not in described}, time, wanted)
+
+    valid = {}
+    for name, held in pieces.items():
+        own = [part.dataset.variables[name] for part, _ in held]
+        rules = [gap_rule(variable, missing) if name in fields else None for variable in own]
+        if name in fields:
+            _check_alike(name, [part for part, _ in held], time)
+            valid[name] = min(r.low for r in rules if r), max(r.high for r in rules if r)
+        sizes = {str(dim): size for dim, size in variables[name].sizes.items()} | {time: labels.size}
+        stack = Stack(
+            [
+                Piece(v, rule, part.origin, part.close)
+                for v, rule, (part, _) in zip(own, rules, held, strict=True)
+            ],
+            [own_steps for _, own_steps in held],
+            sizes,
+            time,
+        )
+        if name in fields and (conflict := stack.conflict()):
+            step, *origins = conflict
+            raise DmastError(
+                f"{name} has two different sets of values for {format_time(labels.values[step])}, "
+                f"in {' and '.join(dict.fromkeys(origins))}; remove one of them"
+            )
+        variables[name] = _joined(stack)
+    if time in variables:
+        variables[time] = labels
+    dataset = xr.Dataset(
+        {name: variable for name, variable in variables.items() if name not in coords},
+        {name: variable for name, variable in variables.items() if name in coords},
+        dict(ordered[0].dataset.attrs),
+    )
+    return Combined(dataset, time, {name: valid[name] for name in fields})
+
+
+def _with_time(part: Part, named: str | None) -> tuple[Part, str | None]:
+    """Make time the coordinate of its own dimension, or a scalar, and name it. None if the input has none."""
+    dataset = part.dataset
+    name = find_time(dataset, named)
+    if name is None and named is None and "time_coverage_start" in dataset.attrs:
+        # Many satellite products date a file in this attribute alone.
+        start = decode_time(xr.Variable((), str(dataset.attrs["time_coverage_start"]).removesuffix("Z")))
+        if start.dtype.kind == "M":
+            dataset, name = dataset.assign_coords(time=start), "time"
+    if name is not None and name in dataset.variables:
+        dims = dataset.variables[name].dims
+        if len(dims) > 1:
+            raise DmastError(
+                f"time must have one dimension, but {name} has {len(dims)}; name another with --time"
+            )
+        if dims and dims != (name,):
+            dataset = dataset.swap_dims({dims[0]: name})
+    return replace(part, dataset=dataset), name
+
+
+def _along_time(dataset: xr.Dataset, time: str) -> dict[str, xr.Variable]:
+    """The variables, where those of a single step dated by a scalar show a time dimension (and no values)."""
+    variables = {str(name): variable for name, variable in dataset.variables.items()}
+    if time in variables and time not in dataset.dims:
+        for name in map(str, dataset.data_vars):
+            variable = variables[name]
+            if variable.ndim and name != time and not name.endswith(("_bnds", "_bounds")):
+                shape = np.broadcast_to(np.zeros((), variable.dtype), (1, *variable.shape))
+                variables[name] = xr.Variable((time, *variable.dims), shape, variable.attrs)
+    return variables
+
+
+def _timeline(parts: list[Part], time: str) -> tuple[xr.Variable, list[np.ndarray]]:
+    """The sorted, distinct labels of time, and the position among them of each input's steps."""
+    if len(parts) > 1 and any(time not in part.dataset.variables for part in parts):
+        raise DmastError(
+            f"the dimension {time!r} has no labels, so the {len(parts)} inputs cannot be put in order"
+        )
+    own = [part.dataset[time].variable.to_base_variable() for part in parts]
+    if len({(v.dtype.kind, str(v.attrs.get("units"))) for v in own}) > 1:
+        own = [decode_time(variable) for variable in own]
+    kinds = [
+        f"{calendar_of(v) or 'plain numbers'}" + (f" ({v.attrs['units']})" if "units" in v.attrs else "")
+        for v in own
+    ]
+    for part, kind in zip(parts, kinds, strict=True):
+        if kind != kinds[0]:
+            raise DmastError(
+                f"the calendar is {kinds[0]} in {parts[0].origin} but {kind} in {part.origin}; convert one of them"
+            )
+    labels = xr.Variable(time, np.concatenate([np.ravel(v.values) for v in own]), own[0].attrs)
+    labels.encoding = _shared_encoding(own) or {k: v for k, v in own[0].encoding.items() if k == "calendar"}
+    days = to_days(labels)
+    if days.size == 0:
+        raise DmastError(f"{parts[0].origin} has no steps along {time!r}")
+    if not np.isfinite(days).all():
+        raise DmastError(
+            f"{np.sum(~np.isfinite(days))} of {days.size} labels of {time!r} are missing; drop those steps"
+        )
+    _, first, steps = np.unique(days, return_index=True, return_inverse=True)
+    return labels[first], np.split(steps, np.cumsum([variable.size for variable in own])[:-1])
+
+
+def _on_grid_of(first: Part, part: Part, time: str) -> Part:
+    """Put an input's cells in the order of the first input's, or say how the two differ."""
+    dataset = part.dataset
+    for dim in (set(dataset.dims) & set(first.dataset.dims)) - {time}:
+        if dataset.sizes[dim] != first.dataset.sizes[dim]:
+            fault = f"has {first.dataset.sizes[dim]} labels in {first.origin} but {dataset.sizes[dim]}"
+        elif dim not in dataset.variables or dim not in first.dataset.variables:
+            continue
+        else:
+            ours, theirs = first.dataset.variables[dim].values, dataset.variables[dim].values
+            if _same_labels(ours, theirs):
+                continue
+            order = np.argsort(theirs)[np.argsort(np.argsort(ours))]
+            if _same_labels(ours, theirs[order]):
+                dataset = dataset.isel({dim: order})
+                continue
+            fault = (
+                f"runs from {ours[0]} to {ours[-1]} in {first.origin} but from {theirs[0]} to {theirs[-1]}"
+            )
+        raise DmastError(
+            f"{dim} {fault} in {part.origin}; inputs must share a grid (`dmast update` can grow one)"
+        )
+    return replace(part, dataset=dataset)
+
+
+def _same_labels(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    if ours.dtype.kind != "f" or theirs.dtype.kind not in "iuf":
+        return np.array_equal(ours, theirs)
+    if np.array_equal(ours, theirs, equal_nan=True):
+        return True
+    spacing = np.abs(np.diff(ours)).min() if ours.size > 1 else 1e-3 * abs(ours[0])
+    return bool((np.abs(ours - theirs) <= 0.01 * spacing).all())
+
+
+def _check_alike(name: str, parts: list[Part], time: str) -> None:
+    def facts(part: Part) -> dict[str, str]:
+        variable = part.dataset.variables[name]
+        dims = sorted(str(dim) for dim in variable.dims if dim != time)
+        return {"units": repr(variable.attrs.get("units")), "dimensions": f"({', '.join(dims)})"}
+
+    expected = facts(parts[0])
+    for part in parts[1:]:
+        for key, value in facts(part).items():
+            if value != expected[key]:
+                raise DmastError(
+                    f"{name} has the {key} {expected[key]} in {parts[0].origin} but {value} in {part.origin}; "
+                    "convert one of them"
+                )
+
+
+def _shared_encoding(variables: list[xr.Variable]) -> dict:
+    """How the values are stored, if that is the same in every input."""
+    encodings = [{key: v.encoding[key] for key in _CF_ENCODING if key in v.encoding} for v in variables]
+    return encodings[0] if len(set(map(repr, encodings))) == 1 else {}
+
+
+def _joined(stack: Stack) -> xr.Variable:
+    """The stack as a variable of the inputs' own kind: in memory, in Dask, or left in its files."""
+    own = [piece.variable for piece in stack.pieces]
+    if all(variable.chunks is not None and stack.time in variable.dims for variable in own) and stack.whole:
+        joined = _joined_in_dask(stack)
+    elif any(variable.chunks is not None for variable in own):
+        joined = stack.to_variable().chunk(
+            dict(own[0].chunksizes, **{stack.time: "auto"}) if own[0].chunks else {}
+        )
+    elif all(variable._in_memory for variable in own) or stack.dtype.kind not in "iufb":
+        joined = stack.to_variable().load()
+    else:
+        joined = stack.to_variable()
+    joined.attrs = dict(own[0].attrs)
+    if stack.pieces[0].rule is None:
+        joined.encoding = _shared_encoding(own) if stack.whole else {}
+    else:
+        joined.attrs = {key: value for key, value in joined.attrs.items() if key not in RANGE_ATTRS}
+        joined.encoding = {key: value for key, value in own[0].encoding.items() if key == "grid_mapping"}
+    if not joined._in_memory and joined.chunks is None:
+        joined.encoding["preferred_chunks"] = _source_chunks(own[0], stack)
+    return joined
+
+
+def _joined_in_dask(stack: Stack) -> xr.Variable:
+    cleaned = [
+        p.variable.copy(data=p.variable.data.map_blocks(p.rule.apply, dtype=float_type(p.variable.dtype)))
+        if p.rule
+        else p.variable
+        for p in stack.pieces
+    ]
+    laid = xr.Variable.concat([variable.transpose(*stack.dims) for variable in cleaned], stack.time)
+    if np.array_equal(stack.target, np.arange(len(stack.target))):
+        return laid
+    order = np.argsort(stack.target, kind="stable")
+    _, first, counts = np.unique(stack.target[order], return_index=True, return_counts=True)
+    joined = laid.isel({stack.time: order[first]})
+    for repeat in range(1, counts.max() if stack.dtype.kind == "f" else 0):
+        joined = joined.fillna(laid.isel({stack.time: order[first + np.minimum(repeat, counts - 1)]}))
+    return joined
+
+
+def _source_chunks(variable: xr.Variable, stack: Stack) -> dict[str, int]:
+    """The lengths of the pieces in which a file hands out its values."""
+    sizes = {stack.time: 1} | {str(dim): size for dim, size in variable.sizes.items()}
+    # Values that are not chunked lie in C order, so any run along the first dimension is cheap to read.
+    stored = variable.encoding.get("preferred_chunks") or {variable.dims[0]: 1}
+    return {dim: min(int(np.max(stored.get(dim, sizes[dim]))), sizes[dim]) for dim in stack.dims}
