@@ -85,9 +85,11 @@ def _explain(error: Exception) -> str:
 
 
 def _fail(message: str) -> None:
-    from dmast.labels.history import redact
+    if "://" in message:  # else spare a slip of the keyboard the wait for xarray
+        from dmast.labels.redact import redact
 
-    click.echo(f"dmast: error: {' '.join(redact(message).split())}", err=True)
+        message = redact(message)
+    click.echo(f"dmast: error: {' '.join(message.split())}", err=True)
 
 
 def _show_warning(

@@ -87,9 +87,10 @@ def _space_dims(dataset: xr.Dataset, dims: Sequence[str]) -> tuple[str, ...]:
             found = tuple(dict.fromkeys(map(str, dataset.variables[y].dims + dataset.variables[x].dims)))
             if len(found) <= 2:
                 return found
-    y, x = ([dim for dim in dims if re.fullmatch(_KINDS[kind][2], dim.lower())] for kind in ("y", "x"))
-    if y and x:
-        return y[0], x[0]
+    for kinds in (("latitude", "longitude"), ("y", "x")):
+        rows, columns = ([dim for dim in dims if re.fullmatch(_KINDS[k][2], dim.lower())] for k in kinds)
+        if rows and columns:
+            return rows[0], columns[0]
     rest = [dim for dim in dims if not _is_level(dataset, dim)]
     for dim in rest:
         labelled = dim in dataset.variables and dataset.variables[dim].dtype.kind in "OUST"

@@ -1,30 +1,19 @@
 """Join inputs into one clean Dataset, whose time increases and holds each step once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
 
 from dmast.errors import DmastError
+from dmast.labels.axes import find_axis
 from dmast.labels.fields import pick_fields
-from dmast.labels.gaps import RANGE_ATTRS, float_type, gap_rule
+from dmast.labels.gaps import gap_rule
+from dmast.labels.joining import join, shared_encoding
+from dmast.labels.parts import Part, on_grid_of
 from dmast.labels.stack import Piece, Stack
 from dmast.labels.times import calendar_of, decode_time, find_time, format_time, to_days
-
-_CF_ENCODING = (
-    *("dtype", "_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned"),
-    *("units", "calendar", "bounds", "grid_mapping", "char_dim_name"),
-)
-
-
-@dataclass(frozen=True)
-class Part:
-    """One decoded input, and what to call it in a message."""
-
-    dataset: xr.Dataset
-    origin: str
-    close: Callable[[], None] | None = None
 
 
 @dataclass(frozen=True)
@@ -51,7 +40,7 @@ def combine(
     order = sorted(range(len(moving)), key=lambda index: steps[index].min(initial=labels.size))
     steps = [steps[index] for index in order]
     ordered = [moving[index] for index in order] + [part for part, name in dated if name is None]
-    ordered = [_on_grid_of(ordered[0], part, time) for part in ordered]
+    ordered[1:] = [on_grid_of(ordered[0], part, time) for part in ordered[1:]]
 
     pieces: dict[str, list[tuple[Part, np.ndarray]]] = {}
     variables: dict[str, xr.Variable] = {}
@@ -91,7 +80,7 @@ def combine(
                 f"{name} has two different sets of values for {format_time(labels.values[step])}, "
                 f"in {' and '.join(dict.fromkeys(origins))}; remove one of them"
             )
-        variables[name] = _joined(stack)
+        variables[name] = join(stack)
     if time in variables:
         variables[time] = labels
     dataset = xr.Dataset(
@@ -123,14 +112,17 @@ def _with_time(part: Part, named: str | None) -> tuple[Part, str | None]:
 
 
 def _along_time(dataset: xr.Dataset, time: str) -> dict[str, xr.Variable]:
-    """The variables, where those of a single step dated by a scalar show a time dimension (and no values)."""
+    """The variables of an input. Where a scalar dates it, its maps get a time dimension, and no values."""
     variables = {str(name): variable for name, variable in dataset.variables.items()}
-    if time in variables and time not in dataset.dims:
-        for name in map(str, dataset.data_vars):
-            variable = variables[name]
-            if variable.ndim and name != time and not name.endswith(("_bnds", "_bounds")):
-                shape = np.broadcast_to(np.zeros((), variable.dtype), (1, *variable.shape))
-                variables[name] = xr.Variable((time, *variable.dims), shape, variable.attrs)
+    if time not in variables or time in dataset.dims:
+        return variables
+    largest = max(dataset.data_vars.values(), key=np.size, default=xr.DataArray()).dims
+    places = {find_axis(dataset, kind, list(map(str, largest))) for kind in ("latitude", "longitude")}
+    maps = [str(name) for name, v in dataset.data_vars.items() if set(largest[-2:]) <= set(v.dims)]
+    for name in {*maps, variables[time].attrs.get("bounds")} & (variables.keys() - places - {time}):
+        variable = variables[name]
+        shape = np.broadcast_to(np.zeros((), variable.dtype), (1, *variable.shape))
+        variables[name] = xr.Variable((time, *variable.dims), shape, variable.attrs)
     return variables
 
 
@@ -150,10 +142,11 @@ def _timeline(parts: list[Part], time: str) -> tuple[xr.Variable, list[np.ndarra
     for part, kind in zip(parts, kinds, strict=True):
         if kind != kinds[0]:
             raise DmastError(
-                f"the calendar is {kinds[0]} in {parts[0].origin} but {kind} in {part.origin}; convert one of them"
+                f"the calendar is {kinds[0]} in {parts[0].origin} but {kind} in {part.origin}; "
+                "convert one of them"
             )
     labels = xr.Variable(time, np.concatenate([np.ravel(v.values) for v in own]), own[0].attrs)
-    labels.encoding = _shared_encoding(own) or {k: v for k, v in own[0].encoding.items() if k == "calendar"}
+    labels.encoding = shared_encoding(own) or {k: v for k, v in own[0].encoding.items() if k == "calendar"}
     days = to_days(labels)
     if days.size == 0:
         raise DmastError(f"{parts[0].origin} has no steps along {time!r}")
@@ -163,40 +156,6 @@ def _timeline(parts: list[Part], time: str) -> tuple[xr.Variable, list[np.ndarra
         )
     _, first, steps = np.unique(days, return_index=True, return_inverse=True)
     return labels[first], np.split(steps, np.cumsum([variable.size for variable in own])[:-1])
-
-
-def _on_grid_of(first: Part, part: Part, time: str) -> Part:
-    """Put an input's cells in the order of the first input's, or say how the two differ."""
-    dataset = part.dataset
-    for dim in (set(dataset.dims) & set(first.dataset.dims)) - {time}:
-        if dataset.sizes[dim] != first.dataset.sizes[dim]:
-            fault = f"has {first.dataset.sizes[dim]} labels in {first.origin} but {dataset.sizes[dim]}"
-        elif dim not in dataset.variables or dim not in first.dataset.variables:
-            continue
-        else:
-            ours, theirs = first.dataset.variables[dim].values, dataset.variables[dim].values
-            if _same_labels(ours, theirs):
-                continue
-            order = np.argsort(theirs)[np.argsort(np.argsort(ours))]
-            if _same_labels(ours, theirs[order]):
-                dataset = dataset.isel({dim: order})
-                continue
-            fault = (
-                f"runs from {ours[0]} to {ours[-1]} in {first.origin} but from {theirs[0]} to {theirs[-1]}"
-            )
-        raise DmastError(
-            f"{dim} {fault} in {part.origin}; inputs must share a grid (`dmast update` can grow one)"
-        )
-    return replace(part, dataset=dataset)
-
-
-def _same_labels(ours: np.ndarray, theirs: np.ndarray) -> bool:
-    if ours.dtype.kind != "f" or theirs.dtype.kind not in "iuf":
-        return np.array_equal(ours, theirs)
-    if np.array_equal(ours, theirs, equal_nan=True):
-        return True
-    spacing = np.abs(np.diff(ours)).min() if ours.size > 1 else 1e-3 * abs(ours[0])
-    return bool((np.abs(ours - theirs) <= 0.01 * spacing).all())
 
 
 def _check_alike(name: str, parts: list[Part], time: str) -> None:
@@ -210,62 +169,6 @@ def _check_alike(name: str, parts: list[Part], time: str) -> None:
         for key, value in facts(part).items():
             if value != expected[key]:
                 raise DmastError(
-                    f"{name} has the {key} {expected[key]} in {parts[0].origin} but {value} in {part.origin}; "
-                    "convert one of them"
+                    f"{name} has the {key} {expected[key]} in {parts[0].origin} "
+                    f"but {value} in {part.origin}; convert one of them"
                 )
-
-
-def _shared_encoding(variables: list[xr.Variable]) -> dict:
-    """How the values are stored, if that is the same in every input."""
-    encodings = [{key: v.encoding[key] for key in _CF_ENCODING if key in v.encoding} for v in variables]
-    return encodings[0] if len(set(map(repr, encodings))) == 1 else {}
-
-
-def _joined(stack: Stack) -> xr.Variable:
-    """The stack as a variable of the inputs' own kind: in memory, in Dask, or left in its files."""
-    own = [piece.variable for piece in stack.pieces]
-    if all(variable.chunks is not None and stack.time in variable.dims for variable in own) and stack.whole:
-        joined = _joined_in_dask(stack)
-    elif any(variable.chunks is not None for variable in own):
-        joined = stack.to_variable().chunk(
-            dict(own[0].chunksizes, **{stack.time: "auto"}) if own[0].chunks else {}
-        )
-    elif all(variable._in_memory for variable in own) or stack.dtype.kind not in "iufb":
-        joined = stack.to_variable().load()
-    else:
-        joined = stack.to_variable()
-    joined.attrs = dict(own[0].attrs)
-    if stack.pieces[0].rule is None:
-        joined.encoding = _shared_encoding(own) if stack.whole else {}
-    else:
-        joined.attrs = {key: value for key, value in joined.attrs.items() if key not in RANGE_ATTRS}
-        joined.encoding = {key: value for key, value in own[0].encoding.items() if key == "grid_mapping"}
-    if not joined._in_memory and joined.chunks is None:
-        joined.encoding["preferred_chunks"] = _source_chunks(own[0], stack)
-    return joined
-
-
-def _joined_in_dask(stack: Stack) -> xr.Variable:
-    cleaned = [
-        p.variable.copy(data=p.variable.data.map_blocks(p.rule.apply, dtype=float_type(p.variable.dtype)))
-        if p.rule
-        else p.variable
-        for p in stack.pieces
-    ]
-    laid = xr.Variable.concat([variable.transpose(*stack.dims) for variable in cleaned], stack.time)
-    if np.array_equal(stack.target, np.arange(len(stack.target))):
-        return laid
-    order = np.argsort(stack.target, kind="stable")
-    _, first, counts = np.unique(stack.target[order], return_index=True, return_counts=True)
-    joined = laid.isel({stack.time: order[first]})
-    for repeat in range(1, counts.max() if stack.dtype.kind == "f" else 0):
-        joined = joined.fillna(laid.isel({stack.time: order[first + np.minimum(repeat, counts - 1)]}))
-    return joined
-
-
-def _source_chunks(variable: xr.Variable, stack: Stack) -> dict[str, int]:
-    """The lengths of the pieces in which a file hands out its values."""
-    sizes = {stack.time: 1} | {str(dim): size for dim, size in variable.sizes.items()}
-    # Values that are not chunked lie in C order, so any run along the first dimension is cheap to read.
-    stored = variable.encoding.get("preferred_chunks") or {variable.dims[0]: 1}
-    return {dim: min(int(np.max(stored.get(dim, sizes[dim]))), sizes[dim]) for dim in stack.dims}

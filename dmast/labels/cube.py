@@ -58,7 +58,7 @@ class Cube:
 
     @property
     def chunks(self) -> tuple[int, ...]:
-        """The length of the source's chunks along each axis of `shape`. Reading part of one costs all of it."""
+        """The source's chunk length along each axis of `shape`. Reading part of a chunk costs all of it."""
         first = self._first
         stored = {dim: max(lengths) for dim, lengths in first.chunksizes.items()}
         stored = stored or first.encoding.get("preferred_chunks", {})

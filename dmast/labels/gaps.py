@@ -22,7 +22,7 @@ class GapRule:
     resolution: float = 0.0  # the step between packed values
 
     def apply(self, values: np.ndarray) -> np.ndarray:
-        """Floating-point values with NaN in every gap. The input is never changed, and copied only if need be."""
+        """Floating-point values with NaN in every gap. The input is not changed, and seldom copied."""
         values = values.astype(float_type(values.dtype), copy=False)
         if values.size == 0:
             return values
@@ -32,7 +32,7 @@ class GapRule:
         if least < low or most > high:
             values = np.where((values < low) | (values > high), np.nan, values)
         for marker in self.markers:
-            # A marker typed in decimal, or kept in another precision, differs from the data's in its last digits.
+            # A marker typed in decimal, or kept in another precision, differs in its last digits.
             reach = max(slack, abs(marker) * (1e-5 if abs(marker) > 1e15 else 1e-7))
             if least - reach <= marker <= most + reach:
                 start, stop = max(marker - reach, -largest), min(marker + reach, largest)
@@ -64,7 +64,7 @@ def gap_rule(variable: xr.Variable, missing: Sequence[float] = ()) -> GapRule:
     declared = bounds if bounds.size == 2 else (attrs.get("valid_min"), attrs.get("valid_max"))
     limits = [-np.inf, np.inf]
     for side, bound in enumerate(declared):
-        number = np.ravel(bound)[0]
+        number = np.asarray(bound).flat[0]
         kind = np.asarray(number).dtype
         if kind.kind not in "iuf":
             continue
@@ -80,7 +80,7 @@ def gap_rule(variable: xr.Variable, missing: Sequence[float] = ()) -> GapRule:
 
 
 def _is_packed_bound(declared: Sequence | np.ndarray, stored: np.dtype, packed: bool) -> bool:
-    """Whether a range of floats on packed integers is in packed units: it then reaches the type's own scale."""
+    """Whether a range of floats is in packed units all the same: it then ends where the type does."""
     numbers = [float(np.ravel(bound)[0]) for bound in declared if bound is not None]
     whole = all(number.is_integer() for number in numbers)
     return packed and whole and np.iinfo(stored).max - 2 <= max(numbers) <= np.iinfo(stored).max

@@ -1,18 +1,11 @@
-"""The `history` line of an output, and text that is safe to store or print."""
+"""The `history` line of an output."""
 
-import re
 import shlex
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
 
-_USER = re.compile(r"(?<=://)[^\s/]*@|(?<=://)[^\s/:@]+:(?!\d+/)[^\s@]*@")
-_QUERY = re.compile(r"(://[^\s?]*)\?[^\s'\"]*=[^\s'\"]*")
-
-
-def redact(text: str) -> str:
-    """Remove the user, password and query string, where tokens and signatures go, from each URL in `text`."""
-    return _QUERY.sub(r"\1", _USER.sub("", text))
+from dmast.labels.redact import redact
 
 
 def history_line(command: str | Sequence[str]) -> str:

@@ -6,8 +6,8 @@ import numpy as np
 import xarray as xr
 
 from dmast.errors import DmastError
-from dmast.labels.history import redact
 from dmast.labels.opening import open_file
+from dmast.labels.redact import redact
 
 
 def find_mask(dataset: xr.Dataset, mask: str | os.PathLike | xr.DataArray) -> xr.DataArray:

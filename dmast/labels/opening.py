@@ -11,7 +11,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from dmast.errors import DmastError
 from dmast.labels.classic import classic_size
-from dmast.labels.history import redact
+from dmast.labels.redact import redact
 
 _ZARR_MARKS = ("zarr.json", ".zgroup")
 _NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf")
@@ -21,7 +21,7 @@ _ENCODED = {"_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsig
 def expand(patterns: Iterable[str | os.PathLike]) -> list[str]:
     """The files and Zarr stores that paths, globs, URLs and folders of NetCDF files stand for, each once."""
     found: list[str] = []
-    for pattern in map(os.fspath, patterns):
+    for pattern in map(os.fsdecode, patterns):
         try:
             matches = _matches(pattern)
         except (ImportError, OSError, ValueError) as error:
@@ -71,7 +71,7 @@ def open_file(location: str) -> xr.Dataset:
 
 
 def _check_whole(path: str) -> None:
-    """The NetCDF library reads the lost end of a classic file as zeros, so compare its size with its header."""
+    """The NetCDF library reads the lost end of a classic file as zeros, so check its size."""
     with open(path, "rb") as file:
         if file.read(3) != b"CDF":
             return

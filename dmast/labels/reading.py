@@ -9,11 +9,12 @@ import xarray as xr
 
 from dmast.errors import DmastError
 from dmast.labels.axes import find_space
-from dmast.labels.combine import Combined, Part, combine
+from dmast.labels.combine import Combined, combine
 from dmast.labels.cube import Cube
-from dmast.labels.history import redact
 from dmast.labels.mask import find_mask, lay_out_mask
 from dmast.labels.opening import decode, expand, open_file
+from dmast.labels.parts import Part
+from dmast.labels.redact import redact
 from dmast.labels.times import to_days, year_length
 
 _FIELDS_PER_CUBE = 4
