@@ -24,9 +24,12 @@ class Flag(IntEnum):
     EMPTY_STEP = 3
     OUTSIDE = 4
     LONG_GAP = 5
+    NOT_YET_JOINED = 6
 
 
-_MEANINGS = "not_processed observed filled filled_in_empty_step never_observed_or_masked gap_too_long"
+_MEANINGS = (
+    "not_processed observed filled filled_in_empty_step never_observed_or_masked gap_too_long not_yet_joined"
+)
 
 
 def build_output(
