@@ -1,0 +1,76 @@
+"""Several sources of one variable, each on its own labels, as a single lazy array on merged labels."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from xarray.core import indexing
+
+from dmast.labels.output import Flag
+
+_BLANKS = {"f": np.nan, "M": "NaT", "m": "NaT", "O": "", "U": "", "S": b"", "T": ""}
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """One source. `positions` give, for each merged position of a dimension, its own position or -1."""
+
+    variable: xr.Variable
+    positions: Mapping[Any, np.ndarray]
+    flag: xr.Variable | None = None  # of a filled field: only its observations count
+
+    def paint(self, out: np.ndarray, key: Mapping[Any, np.ndarray]) -> None:
+        """Write this layer's values into `out`, the merged region `key`, except where it has gaps."""
+        own = {dim: self.positions[dim][at] if dim in self.positions else at for dim, at in key.items()}
+        held = {dim: np.flatnonzero(at >= 0) for dim, at in own.items()}
+        if not all(len(at) for at in held.values()):
+            return
+        own = {dim: at[held[dim]] for dim, at in own.items()}
+        values = _read(self.variable, own)
+        present = values == values if self.flag is None else _read(self.flag, own) == Flag.OBSERVED
+        runs = [as_slice(at) for at in held.values()]
+        if all(isinstance(run, slice) for run in runs):
+            np.copyto(out[(*runs, ...)], values, casting="unsafe", where=present)
+        else:
+            region = np.ix_(*held.values())
+            out[region] = np.where(present, values, out[region])
+
+
+def as_slice(positions: np.ndarray) -> slice | np.ndarray:
+    """Positions as a slice, if they are consecutive."""
+    first, count = int(positions[0]), len(positions)
+    return slice(first, first + count) if np.all(np.diff(positions) == 1) else positions
+
+
+def _read(variable: xr.Variable, key: Mapping[Any, np.ndarray]) -> np.ndarray:
+    """Read positions that come in any order by reading them in increasing order."""
+    distinct = {dim: np.unique(at, return_inverse=True) for dim, at in key.items()}
+    region = variable.isel({dim: as_slice(at) for dim, (at, _) in distinct.items()})
+    values = region.compute(scheduler="synchronous").transpose(*key).values
+    for axis, (_, order) in enumerate(distinct.values()):
+        if not np.array_equal(order, np.arange(len(order))):
+            values = values.take(order, axis)
+    return values
+
+
+class Overlay(xr.backends.BackendArray):
+    """Later layers cover earlier ones, except where they have gaps. What none holds is a gap, or zero."""
+
+    def __init__(self, layers: Sequence[Layer], sizes: Mapping[Any, int], dtype: np.dtype) -> None:
+        self.layers, self.dims, self.shape, self.dtype = layers, tuple(sizes), tuple(sizes.values()), dtype
+
+    def to_variable(self, attrs: Mapping | None = None) -> xr.Variable:
+        return xr.Variable(self.dims, indexing.LazilyIndexedArray(self), attrs)
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
+        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._read)
+
+    def _read(self, key: tuple) -> np.ndarray:
+        wanted = [np.arange(size)[part] for size, part in zip(self.shape, key, strict=True)]
+        region = dict(zip(self.dims, map(np.atleast_1d, wanted), strict=True))
+        out = np.full([len(at) for at in region.values()], _BLANKS.get(self.dtype.kind, 0), self.dtype)
+        for layer in self.layers:
+            layer.paint(out, region)
+        return out.reshape([len(at) for at in wanted if np.ndim(at)])
