@@ -85,9 +85,8 @@ def _storable(
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Silence zarr's notes that consolidated metadata and byte strings are not yet in its specification."""
+    """Silence zarr's note that byte strings are not yet in its specification."""
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
         warnings.filterwarnings("ignore", "The data type .* does not have a Zarr V3 specification")
         yield
 
@@ -101,14 +100,8 @@ def create_arrays(store: Store, template: xr.Dataset, streamed: Chunks) -> dict[
     dataset = xr.Dataset(variables, attrs=template.attrs).set_coords(list(template.coords))
     options: dict[str, Any] = {"zarr_format": 3, "consolidated": False, "safe_chunks": False}
     with quietly():
-        dataset.to_zarr(store, mode="w", compute=False, **options)  # Writes what is not a Dask array.
+        dataset.to_zarr(store, mode="a", compute=False, **options)  # Writes what is not a Dask array.
         lazy = {name: v for name, v in variables.items() if v.chunks is not None and name not in streamed}
         if lazy:
             xr.Dataset(lazy).to_zarr(store, mode="r+", **options)
     return {name: Sink(open_array(store, name)) for name in streamed}
-
-
-def consolidate(store: Store) -> None:
-    """Write the root's consolidated metadata, which is what `xarray.open_zarr` believes."""
-    with quietly():
-        zarr.consolidate_metadata(store, zarr_format=3)

@@ -7,6 +7,7 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
@@ -16,15 +17,16 @@ from zarr.abc.store import Store
 
 from dmast.errors import DmastError
 from dmast.labels.redact import redact
-from dmast.store.arrays import Chunks, Sink, consolidate, create_arrays, open_array
+from dmast.models.shelf import ZarrShelf, new_shelf
+from dmast.store.arrays import Chunks, Sink, create_arrays, open_array
 from dmast.store.netcdf import write_netcdf
 from dmast.store.place import ROOT, SCRATCH, PathLike, Place
 from dmast.store.publish import draft_of, publish, writing
+from dmast.store.root import MODEL, consolidate
 
 #: The global attribute that marks a result of dmast. Nothing without it is ever overwritten.
 MARK = "dmast_version"
-#: The subgroup of a store that holds its model.
-MODEL = "model"
+_WORK = f"{SCRATCH}work"
 NETCDF_SUFFIXES = (".nc", ".nc4", ".netcdf", ".cdf")
 
 Input = PathLike | xr.Dataset | xr.DataArray
@@ -41,9 +43,19 @@ class Output:
         self._sinks: dict[Any, Sink] = {}
 
     @property
-    def model(self) -> Store | None:
-        """Where the model goes, after `create`. A NetCDF file holds none."""
-        return None if self.netcdf else (self.draft / MODEL).zarr()
+    def model(self) -> Store:
+        """Where the model goes."""
+        return (self.draft / MODEL).zarr()
+
+    @cached_property
+    def shelf(self) -> ZarrShelf:
+        """Where tasks put the model's tiles."""
+        return new_shelf(self.model)
+
+    @property
+    def scratch(self) -> Store:
+        """A store for working copies, which every worker sees. It is never published."""
+        return (self.draft / _WORK).zarr()
 
     def create(self, template: xr.Dataset, streamed: Chunks) -> dict[Any, Sink]:
         """Lay out the result, and return a sink for each variable in `streamed`.
@@ -73,8 +85,9 @@ class Output:
     def publish(self) -> None:
         if self._template is None:
             raise RuntimeError("Nothing was written to the output")
+        (self.draft / _WORK).remove()
         if not self.netcdf:
-            consolidate(self.draft.zarr())
+            consolidate(self.draft)
             publish(self.place)
             return
         if self.place.local:

@@ -1,0 +1,76 @@
+"""Tile models kept in a Zarr store, where tasks read and write them without the driver."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.abc.store import Store
+from zarr.codecs import BloscCodec
+
+from dmast.errors import DmastError
+from dmast.models.saving import write_state
+
+#: The subgroup of a saved model that holds its tiles.
+TILES = "tiles"
+_ALIGNMENT = 8
+
+
+@dataclass(frozen=True)
+class ZarrShelf:
+    """Each tile is one array of bytes. Its attribute `arrays` gives each part's type, shape and offset.
+
+    A Zarr array for each part would cost an update more time than its arithmetic does.
+    """
+
+    store: Store
+
+    def __setitem__(self, name: str, arrays: Mapping[str, np.ndarray]) -> None:
+        index, parts, offset = {}, [], 0
+        for key, array in arrays.items():
+            array = np.asarray(array)
+            if array.dtype.kind not in "biufc":
+                raise TypeError(f"{key} is not numeric: {array.dtype}")
+            index[key] = {"dtype": array.dtype.str, "shape": list(array.shape), "offset": offset}
+            parts.append(array.tobytes() + bytes(-array.nbytes % _ALIGNMENT))
+            offset += len(parts[-1])
+        zarr.create_array(
+            self.store,
+            name=f"{TILES}/{name}",
+            data=np.frombuffer(b"".join(parts) or b"\0", np.uint8),
+            chunks=(max(offset, 1),),
+            compressors=BloscCodec(cname="lz4", clevel=1, shuffle="noshuffle"),
+            attributes={"arrays": index},
+            overwrite=True,
+            config={"write_empty_chunks": True},
+        )
+
+    def get(self, name: str) -> dict[str, np.ndarray] | None:
+        try:
+            packed = zarr.open_array(self.store, path=f"{TILES}/{name}", mode="r", zarr_format=3)
+        except (FileNotFoundError, zarr.errors.NodeNotFoundError):
+            return None
+        if not packed.nchunks_initialized:  # Zarr would read it as zeros.
+            raise DmastError(f"the model's tile {name} is lost; fit again with `dmast update STORE --refit`")
+        content = np.asarray(packed[...])
+        index: Any = packed.attrs["arrays"]
+        return {
+            key: np.frombuffer(content, part["dtype"], prod(part["shape"]), part["offset"]).reshape(
+                part["shape"]
+            )
+            for key, part in index.items()
+        }
+
+    def load(self) -> dict[str, dict[str, np.ndarray]]:
+        """All tiles, in memory."""
+        names = zarr.open_group(self.store, path=TILES, mode="r", use_consolidated=False).array_keys()
+        return {name: tile for name in sorted(names) if (tile := self.get(name)) is not None}
+
+
+def new_shelf(store: Store) -> ZarrShelf:
+    """An empty shelf in the empty `store`, to which `write_state` can later add the rest of a model."""
+    write_state(store, "Filler", {})
+    zarr.create_group(store, path=TILES)
+    return ZarrShelf(store)

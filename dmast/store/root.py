@@ -1,0 +1,33 @@
+"""The root of a store: its attributes, and the consolidated metadata that `xarray.open_zarr` believes."""
+
+import json
+import os
+from typing import Any
+
+from dmast.store.place import ROOT, Place
+
+#: The subgroup of a store that holds its model.
+MODEL = "model"
+
+
+def read_root(place: Place) -> dict[str, Any]:
+    return dict(json.loads((place / ROOT).read()))
+
+
+def members(root: dict[str, Any]) -> dict[str, Any]:
+    """The metadata of the arrays under `root`, and of its model."""
+    return dict((root.get("consolidated_metadata") or {}).get("metadata", {}))
+
+
+def consolidate(place: Place, root: dict[str, Any] | None = None) -> None:
+    """Write `root`, by default the one at `place`, with the metadata of the nodes directly under `place`.
+
+    zarr's own consolidation would list each tile of the model too, and every reader would have to parse them.
+    """
+    root = read_root(place) if root is None else root
+    nodes = members(root)
+    for name in sorted(map(os.path.basename, place.fs.ls(place.path, detail=False))):
+        if name != ROOT and (place / name / ROOT).exists():
+            nodes[name] = read_root(place / name)
+    inline = {"kind": "inline", "must_understand": False, "metadata": nodes}
+    (place / ROOT).write(json.dumps(root | {"consolidated_metadata": inline}).encode())
