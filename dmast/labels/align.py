@@ -163,7 +163,7 @@ def _check_distinct(dim: str, labels: list) -> None:
     distinct = {label for label in labels if label == label}
     if len(distinct) < len(labels):
         raise DmastError(
-            f"{len(labels) - len(distinct)} of the input's labels of {dim} are missing or repeated; drop those"
+            f"{len(labels) - len(distinct)} of the input's labels of {dim} are missing or repeat; drop them"
         )
 
 

@@ -7,6 +7,7 @@ one with it is replayed, as often as it takes.
 
 import json
 import os
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
@@ -40,7 +41,8 @@ class Journal:
     def __init__(self, place: Place) -> None:
         self.place = place
         self.folder = place / f"{SCRATCH}journal"
-        self.files = self.folder / "files"
+        # A name of its own: a task of a failed change may still be running, and must not write into this one.
+        self.files = self.folder / uuid.uuid4().hex
         self._record = self.folder / "commit.json"
 
     @property
@@ -57,7 +59,8 @@ class Journal:
         present = (prefix + key for key in (self.place / replacing if replacing else self.place).keys())  # noqa: SIM118
         stale = {key for key in present if SCRATCH not in key} - set(self.files.keys())
         self.files.flush()
-        self._record.write(json.dumps({"remove": sorted(stale), "whole": not replacing}).encode())
+        record = {"files": os.path.basename(self.files.path), "remove": sorted(stale), "whole": not replacing}
+        self._record.write(json.dumps(record).encode())
         self.finish()
 
     def finish(self) -> None:
@@ -68,6 +71,7 @@ class Journal:
         self.folder.remove()
 
     def _replay(self, record: dict) -> None:
+        self.files = self.folder / os.path.basename(record["files"])
         keys = self.files.keys()
         if record["whole"] and ROOT in keys:
             (self.place / ROOT).remove()  # Better no store for a moment than old labels on new values.

@@ -16,7 +16,11 @@ from dmast.store.place import Place
 LEASE = 30.0
 
 
-class BusyError(DmastError):
+class WriteError(DmastError):
+    """The place cannot be written just now. The input is not at fault."""
+
+
+class BusyError(WriteError):
     """Another writer holds the lock."""
 
 

@@ -19,9 +19,10 @@ from dmast.errors import DmastError
 from dmast.labels.redact import redact
 from dmast.models.shelf import ZarrShelf, new_shelf
 from dmast.store.arrays import Chunks, Sink, create_arrays, open_array
+from dmast.store.lock import WriteError
 from dmast.store.netcdf import write_netcdf
 from dmast.store.place import ROOT, SCRATCH, PathLike, Place
-from dmast.store.publish import draft_of, publish, writing
+from dmast.store.publish import Draft, scratch_beside, writing
 from dmast.store.root import MODEL, consolidate
 
 #: The global attribute that marks a result of dmast. Nothing without it is ever overwritten.
@@ -37,8 +38,9 @@ class Output:
 
     def __init__(self, place: Place, netcdf: bool = False) -> None:
         self.place, self.netcdf = place, netcdf
+        self._store = Draft(place)
         #: A scratch Zarr store, which every worker must be able to see.
-        self.draft = place.beside("partial") if netcdf else draft_of(place)
+        self.draft = scratch_beside(place) if netcdf else self._store.place
         self._template: xr.Dataset | None = None
         self._sinks: dict[Any, Sink] = {}
 
@@ -88,7 +90,7 @@ class Output:
         (self.draft / _WORK).remove()
         if not self.netcdf:
             consolidate(self.draft)
-            publish(self.place)
+            self._store.publish()
             return
         if self.place.local:
             file = self.draft / "netcdf.partial"
@@ -101,7 +103,6 @@ class Output:
             with tempfile.TemporaryDirectory() as folder:
                 write_netcdf(path := os.path.join(folder, "netcdf.partial"), self._template, self._sinks)
                 self.place.fs.put_file(path, self.place.path)
-        self.draft.remove()
 
 
 @contextmanager
@@ -149,11 +150,11 @@ def explaining(place: Place) -> Iterator[None]:
         yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise DmastError(
+            raise WriteError(
                 f"The disk is full while writing {place}; free some space and run this again."
             ) from error
         if isinstance(error, PermissionError) or error.errno == errno.EROFS:
-            raise DmastError(f"Cannot write {place}: {redact(str(error))}.") from error
+            raise WriteError(f"Cannot write {place}: {redact(str(error))}.") from error
         raise
 
 

@@ -1,39 +1,48 @@
 """Put a finished store in the place of another, and finish what a dead writer began."""
 
 import os
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from dmast.store.journal import Journal
-from dmast.store.lock import Lock, locked
+from dmast.store.lock import BusyError, Lock, locked
 from dmast.store.place import Place
 
 
-def draft_of(place: Place) -> Place:
-    """Where to build a whole new store for `place`. Object storage cannot rename: it uses the journal."""
-    return place.beside("partial") if place.local else Journal(place).files
+class Draft:
+    """A whole new store, built out of sight. Object storage cannot rename, so there it is a journal."""
+
+    def __init__(self, target: Place) -> None:
+        self.target, self._journal = target, Journal(target)
+        self.place = scratch_beside(target) if target.local else self._journal.files
+
+    def publish(self) -> None:
+        """Replace whatever is at the target."""
+        target, draft = self.target, self.place
+        if not target.local:
+            self._journal.commit(replacing="")
+            return
+        if not target.exists():
+            os.replace(draft.path, target.path)
+            return
+        ready, old = target.beside("ready"), target.beside("old")
+        draft.flush()
+        os.chmod(draft.path, os.stat(target.path).st_mode)
+        os.replace(draft.path, ready.path)
+        try:
+            _swap(target)
+        except BaseException:
+            if not target.exists():
+                os.replace(old.path, target.path)
+            if ready.exists():
+                os.replace(ready.path, draft.path)
+            raise
 
 
-def publish(place: Place) -> None:
-    """Replace whatever is at `place` by its finished draft."""
-    if not place.local:
-        Journal(place).commit(replacing="")
-        return
-    draft, ready, old = draft_of(place), place.beside("ready"), place.beside("old")
-    if not place.exists():
-        os.replace(draft.path, place.path)
-        return
-    draft.flush()
-    os.chmod(draft.path, os.stat(place.path).st_mode)
-    os.replace(draft.path, ready.path)
-    try:
-        _swap(place)
-    except BaseException:
-        if ready.exists():
-            os.replace(ready.path, draft.path)
-        if not place.exists():
-            os.replace(old.path, place.path)
-        raise
+def scratch_beside(place: Place) -> Place:
+    """A new folder next to `place`, which is removed when the writer ends, or else by the next writer."""
+    return place.beside("partial") / uuid.uuid4().hex
 
 
 def _swap(place: Place) -> None:
@@ -42,8 +51,6 @@ def _swap(place: Place) -> None:
         if place.exists():
             os.replace(place.path, old.path)
         os.replace(ready.path, place.path)
-    elif old.exists() and not place.exists():
-        os.replace(old.path, place.path)
     old.remove()
 
 
@@ -69,11 +76,13 @@ def writing(place: Place, wait: float = 0.0) -> Iterator[Lock]:
         try:
             yield lock
         except BaseException:
-            lock.check()  # The scratch may be another writer's by now.
-            if not Journal(place).committed:
-                Journal(place).finish()
-            place.beside("partial").remove()
+            with suppress(OSError, BusyError):  # What is left, the next writer removes.
+                lock.check()  # The scratch may be another writer's by now.
+                if not Journal(place).committed:
+                    Journal(place).finish()
+                place.beside("partial").remove()
             raise
+        place.beside("partial").remove()
 
 
 def settle(place: Place, wait: float = 60.0) -> None:
