@@ -66,7 +66,7 @@ def find_space(dataset: xr.Dataset, dims: Sequence[str], named: Sequence[str] | 
             space = space[::-1]
         return Space(space, periodic=_wraps(dataset, space, longitude))
     if latitude and longitude:
-        positions = _on_globe(dataset[latitude].values, dataset[longitude].values)
+        positions = on_globe(dataset[latitude].values, dataset[longitude].values)
     else:
         found = [find_axis(dataset, kind, space) for kind in ("y", "x")]
         columns = [dataset[name].values for name in (*found, latitude, longitude) if name]
@@ -111,7 +111,8 @@ def _is_level(dataset: xr.Dataset, dim: str) -> bool:
     return attrs.get("axis") == "Z" or "positive" in attrs or bool(_LEVELS.fullmatch(dim.lower()))
 
 
-def _on_globe(latitude: np.ndarray, longitude: np.ndarray) -> np.ndarray:
+def on_globe(latitude: np.ndarray, longitude: np.ndarray) -> np.ndarray:
+    """Cartesian positions in km, along a new last axis."""
     north, east = np.radians(latitude, dtype=np.float64), np.radians(longitude, dtype=np.float64)
     unit = [np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)]
     return _EARTH_RADIUS_KM * np.stack(unit, axis=-1)
