@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING, Any
 # Names load on first use, so that `dmast --help` does not wait for xarray and Dask.
 _HOMES = {
     "DmastError": "dmast.errors",
+    "load": "dmast.models.estimator",
 }
 __all__ = [
     "DmastError",
+    "load",
 ]
 
 if TYPE_CHECKING:
     from dmast.errors import DmastError
+    from dmast.models.estimator import load
 
 
 def __getattr__(name: str) -> Any:
