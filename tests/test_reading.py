@@ -200,6 +200,14 @@ def test_time_along_a_dimension_of_another_name():
     assert (data.time, data.days[0]) == ("when", 18262)
 
 
+def test_a_record_counter_gives_way_to_dates():
+    source = field()
+    counted = source.assign_coords(
+        time=("time", np.zeros(6), {"axis": "T"}), centre=("time", source.time.data)
+    )
+    assert_array_equal(read(counted).days, 18262 + np.arange(6))
+
+
 def test_lengths_of_time():
     assert [duration_days(d) for d in ("36h", "2 days", 3, "90min", np.timedelta64(12, "h"))] == [
         *(1.5, 2, 3, 0.0625, 0.5)

@@ -8,7 +8,7 @@ import xarray as xr
 
 from dmast.errors import DmastError
 from dmast.labels.axes import find_axis
-from dmast.labels.fields import pick_fields
+from dmast.labels.fields import bounds_of, pick_fields
 from dmast.labels.gaps import gap_rule
 from dmast.labels.joining import join, shared_encoding
 from dmast.labels.parts import Part, on_grid_of
@@ -51,10 +51,7 @@ def combine(
             variables.setdefault(name, variable)
             if name != time and time in variable.dims and index < len(steps):
                 pieces.setdefault(name, []).append((part, steps[index]))
-    bounds = {
-        str(v.attrs[key]) for v in variables.values() for key in ("bounds", "climatology") if key in v.attrs
-    }
-    described = coords | (bounds - set(wanted or ()))
+    described = coords | bounds_of(variables.values())
     fields = pick_fields({name: v for name, v in variables.items() if name not in described}, time, wanted)
 
     valid = {}
@@ -116,9 +113,11 @@ def _along_time(dataset: xr.Dataset, time: str) -> dict[str, xr.Variable]:
     variables = {str(name): variable for name, variable in dataset.variables.items()}
     if time not in variables or time in dataset.dims:
         return variables
-    largest = max(dataset.data_vars.values(), key=np.size, default=xr.DataArray()).dims
+    bounds = bounds_of(variables.values())
+    candidates = {str(name): variables[str(name)] for name in dataset.data_vars if name not in bounds}
+    largest = max(candidates.values(), key=np.size, default=variables[time]).dims
     places = {find_axis(dataset, kind, list(map(str, largest))) for kind in ("latitude", "longitude")}
-    maps = [str(name) for name, v in dataset.data_vars.items() if set(largest[-2:]) <= set(v.dims)]
+    maps = [name for name, v in candidates.items() if set(largest[-2:]) <= set(v.dims)]
     for name in {*maps, variables[time].attrs.get("bounds")} & (variables.keys() - places - {time}):
         variable = variables[name]
         shape = np.broadcast_to(np.zeros((), variable.dtype), (1, *variable.shape))

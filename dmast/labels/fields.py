@@ -1,13 +1,13 @@
 """Pick the variables to fill from those that only describe them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import xarray as xr
 
 from dmast.errors import DmastError
 
-_REFERENCES = ("bounds", "climatology", "ancillary_variables", "grid_mapping", "cell_measures", "coordinates")
+_REFERENCES = ("ancillary_variables", "grid_mapping", "cell_measures", "coordinates")
 _FLAG_ATTRS = {"flag_values", "flag_masks", "flag_meanings"}
 _DESCRIPTIVE = re.compile(
     r"(^|_)(\w*mask|flags?|qc|qa|qual|quality|bnds|bounds|crs|d?time)(_|$)|^(lat|lon|latitude|longitude)$"
@@ -40,6 +40,11 @@ def pick_fields(variables: Mapping[str, xr.Variable], time: str, wanted: Sequenc
         hint = f"name one of {', '.join(numeric)} with --var" if numeric else "name another with --time"
         raise DmastError(f"found no field to fill along the dimension {time!r}; {hint}")
     return fields
+
+
+def bounds_of(variables: Iterable[xr.Variable]) -> set[str]:
+    """The names of the variables that hold these variables' cell boundaries."""
+    return {str(v.attrs[key]) for v in variables for key in ("bounds", "climatology") if key in v.attrs}
 
 
 def _describes(name: str, variables: Mapping[str, xr.Variable]) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from dmast.labels.fields import bounds_of
 from dmast.labels.reading import Data
 
 _TEMPERATURES = {"k", "kelvin", "degk", "celsius", "degc", "degreec", "degreesc", "degreecelsius"}
@@ -67,8 +68,9 @@ def build_output(
                 }
             output = output.assign({renamed.get(name, name): values, ancillary[0]: error, ancillary[1]: flag})
     lazy = any(hasattr(array, "dask") for arrays in results.values() for array in arrays)
+    bounds = bounds_of(output.variables.values())
     for key, variable in list(output.variables.items()):
-        if (variable.dims == (key,) or key in _bounds(output)) and variable.notnull().all():
+        if (variable.dims == (key,) or key in bounds) and variable.notnull().all():
             variable.encoding.pop("missing_value", None)
             variable.encoding["_FillValue"] = None  # CF allows no gaps in coordinates
         elif lazy and variable.chunks is None and not variable._in_memory:
@@ -78,12 +80,6 @@ def build_output(
     output.attrs["Conventions"] = _conventions(str(output.attrs.get("Conventions", "")))
     output.attrs.setdefault("title", f"{', '.join(results)} with gaps filled")
     return output
-
-
-def _bounds(dataset: xr.Dataset) -> set[str]:
-    return {
-        str(variable.attrs["bounds"]) for variable in dataset.variables.values() if "bounds" in variable.attrs
-    }
 
 
 def _conventions(declared: str) -> str:

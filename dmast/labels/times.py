@@ -53,7 +53,11 @@ def find_time(dataset: xr.Dataset, name: str | None = None) -> str | None:
         elif score >= 3:
             scores[str(key)] = score + variable.ndim
     best = max(scores, key=scores.__getitem__, default=None)
-    return best if best is not None and scores[best] > 0 else None
+    if best is None or scores[best] == 0:
+        return None
+    # A dimension that only counts records gives way to a variable that dates them.
+    along = [key for key in scores if key in dataset.variables and dataset.variables[key].dims == (best,)]
+    return max((k for k in along if _holds_dates(dataset.variables[k])), key=scores.__getitem__, default=best)
 
 
 def _name_score(name: str) -> int:
