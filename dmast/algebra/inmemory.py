@@ -68,4 +68,4 @@ def sweep_block(
 
 def compress_time(factors: Factors) -> list[np.ndarray]:
     """Replace the time factor by at most R rows with the same Gram: the same history, of fixed size."""
-    return [np.linalg.qr(factors[0], mode="r"), *factors[1:]]
+    return [np.linalg.qr(factors[0]).R, *factors[1:]]

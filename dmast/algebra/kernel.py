@@ -1,12 +1,13 @@
 """The solver's kernel: refill one block and contract it with the factors, a cache-sized tile at a time.
 
-A tile is seen as a matrix: its leading modes are the rows and its trailing modes the columns. The model,
+A block is seen as a matrix: its leading modes are the rows and its trailing modes the columns. The model,
 and the contraction towards either side, are then one float32 GEMM each. Khatri-Rao products are formed
-for one tile's rows or columns only.
+for one panel of at most 2048 rows and columns at a time.
 """
 
 import itertools
 import math
+import threading
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
@@ -15,8 +16,10 @@ import numpy as np
 Factors = Sequence[np.ndarray]
 Box = tuple[slice, ...]
 
-_TILE_VALUES = 1 << 17
-_TILE_COLUMNS = 1024
+# Four float32 tiles fit a core's second-level cache. A panel's Khatri-Rao products serve many tiles.
+_TILE_VALUES = 48 << 10
+_TILE_COLUMNS = 512
+_PANEL_SIDE = 2048
 
 
 def contract(
@@ -30,37 +33,85 @@ def contract(
 
     With no `refill` the block must be complete. It is contracted as it is, and the first result is 0.
     """
-    split, row_boxes, column_boxes = _tiles(values.shape)
+    split, row_boxes, column_boxes = _panels(values.shape)
+    matrix = values.reshape(math.prod(values.shape[:split]), -1)
     shared = refill is factors
     factors = _single(factors)
-    model = [] if refill is None else factors if shared else _single(refill)
+    model = [] if refill is None or shared else _single(refill)
     sums = {mode: np.zeros(factors[mode].shape) for mode in modes}
     to_rows, to_columns = any(mode < split for mode in modes), any(mode >= split for mode in modes)
-    scratch = np.empty((3, min(values.size, _TILE_VALUES)), np.float32)
-    scratch[2] = 0
     squares = 0.0
-    for columns in column_boxes:
+    for columns, column_range in column_boxes:
         trailing = _rows(factors[split:], columns)
         right = khatri_rao(trailing)
-        right_model = khatri_rao(_rows(model[split:], columns)) if model and not shared else right
-        by_column = np.zeros(right.shape)
-        for rows in row_boxes:
+        right_model = khatri_rao(_rows(model[split:], columns)) if model else right
+        for rows, row_range in row_boxes:
             leading = _rows(factors[:split], rows)
             left = khatri_rao(leading)
-            tile = values[rows + columns]
-            if model:
-                left_model = left if shared else khatri_rao(_rows(model[:split], rows))
-                matrix = _residual(tile, left_model, right_model, scratch)
-                squares += float(np.vdot(matrix, matrix))
+            panel = matrix[row_range, column_range]
+            if refill is None:
+                by_row = panel @ right if to_rows else None
+                by_column = panel.T @ left if to_columns else None
             else:
-                matrix = tile.reshape(len(left), len(right))
-            if to_rows:
-                _spread(matrix @ right, leading, rows, 0, sums)
-            if to_columns:
-                by_column += matrix.T @ left
-        if to_columns:
-            _spread(by_column, trailing, columns, split, sums)
+                left_model = khatri_rao(_rows(model[:split], rows)) if model else left
+                misfit, by_row, by_column = _contract_residual(
+                    panel, left_model, right_model, left if to_columns else None, right if to_rows else None
+                )
+                squares += misfit
+            if by_row is not None:
+                _spread(by_row, leading, rows, 0, sums)
+            if by_column is not None:
+                _spread(by_column, trailing, columns, split, sums)
     return squares, sums
+
+
+def _contract_residual(
+    panel: np.ndarray,
+    left_model: np.ndarray,
+    right_model: np.ndarray,
+    left: np.ndarray | None,
+    right: np.ndarray | None,
+) -> tuple[float, np.ndarray | None, np.ndarray | None]:
+    """With E = panel − left_model · right_modelᵀ: ‖E‖², E · right and Eᵀ · left."""
+    by_row = None if right is None else np.zeros((len(panel), right.shape[1]), np.float32)
+    by_column = None if left is None else np.zeros((panel.shape[1], left.shape[1]), np.float32)
+    squares = 0.0
+    width = _even_step(panel.shape[1], max(_TILE_COLUMNS, _TILE_VALUES // len(panel)))
+    height = _even_step(len(panel), _TILE_VALUES // width)
+    for first in range(0, panel.shape[1], width):
+        columns = slice(first, first + width)
+        strip, across = panel[:, columns], np.ascontiguousarray(right_model[columns].T)
+        residual, bound, zeros = _scratch(height, strip.shape[1])
+        for top in range(0, len(panel), height):
+            rows = slice(top, top + height)
+            tile = strip[rows]
+            if len(tile) < height:
+                residual, bound, zeros = _scratch(*tile.shape)
+            np.matmul(left_model[rows], across, out=residual)
+            np.subtract(tile, residual, out=residual)
+            # fmax and fmin pass over NaN, so this pair turns NaN into 0 with neither a mask nor a branch.
+            np.fmax(residual, zeros, out=bound)
+            np.fmin(residual, bound, out=residual)
+            squares += float(np.vdot(residual, residual))
+            if right is not None and by_row is not None:
+                by_row[rows] += residual @ right[columns]
+            if left is not None and by_column is not None:
+                by_column[columns] += residual.T @ left[rows]
+    return squares, by_row, by_column
+
+
+class _Scratch(threading.local):
+    """Each thread's two work tiles and tile of zeros. They start on a cache line, for whole vector loads."""
+
+    def __init__(self) -> None:
+        memory = np.zeros(3 * _TILE_VALUES + 16, np.float32)
+        self._tiles = memory[-memory.ctypes.data % 64 // 4 :][: 3 * _TILE_VALUES].reshape(3, -1)
+
+    def __call__(self, height: int, width: int) -> np.ndarray:
+        return self._tiles[:, : height * width].reshape(3, height, width)
+
+
+_scratch = _Scratch()
 
 
 def refilled(values: np.ndarray, factors: Factors) -> np.ndarray:
@@ -73,10 +124,11 @@ def refilled(values: np.ndarray, factors: Factors) -> np.ndarray:
 
 def model_tiles(factors: Factors) -> Iterator[tuple[Box, np.ndarray]]:
     """Yield the CP model of `factors` a tile at a time, each with its place."""
-    split, row_boxes, column_boxes = _tiles(tuple(len(factor) for factor in factors))
-    for columns in column_boxes:
+    shape = tuple(len(factor) for factor in factors)
+    split, _, column_boxes = _panels(shape)
+    for columns, _ in column_boxes:
         right = khatri_rao(_rows(factors[split:], columns))
-        for rows in row_boxes:
+        for rows in cut(shape[:split], _TILE_VALUES // len(right)):
             box = rows + columns
             model = khatri_rao(_rows(factors[:split], rows)) @ right.T
             yield box, model.reshape([part.stop - part.start for part in box])
@@ -90,19 +142,8 @@ def khatri_rao(factors: Factors) -> np.ndarray:
     return product
 
 
-def _residual(tile: np.ndarray, left: np.ndarray, right: np.ndarray, scratch: np.ndarray) -> np.ndarray:
-    residual, bound, zeros = scratch[:, : tile.size]
-    matrix = np.matmul(left, right.T, out=residual.reshape(len(left), len(right)))
-    shaped = residual.reshape(tile.shape)
-    np.subtract(tile, shaped, out=shaped)
-    # fmax and fmin pass over NaN, so this pair turns NaN into 0 with neither a mask nor a branch.
-    np.fmax(residual, zeros, out=bound)
-    np.fmin(residual, bound, out=residual)
-    return matrix
-
-
 def _spread(partial: np.ndarray, factors: Factors, box: Box, first: int, sums: dict[int, np.ndarray]) -> None:
-    """Finish the MTTKRP of the modes on one side of a tile, from the contraction of its other side."""
+    """Finish the MTTKRP of the modes on one side of a panel, from the contraction of its other side."""
     order = len(factors)
     shaped = partial.reshape(*(len(factor) for factor in factors), -1)
     for axis in range(order):
@@ -121,20 +162,28 @@ def _rows(factors: Factors, box: Box) -> list[np.ndarray]:
 
 
 @lru_cache(maxsize=256)
-def _tiles(shape: tuple[int, ...]) -> tuple[int, list[Box], list[Box]]:
-    """Choose where rows end and columns begin, so that both are long, and cut each side into boxes."""
+def _panels(shape: tuple[int, ...]) -> tuple[int, list[tuple[Box, slice]], list[tuple[Box, slice]]]:
+    """Choose the first mode of the columns, so that both sides are long, and cut each side into boxes."""
     split = min(range(1, len(shape)), key=lambda at: math.prod(shape[:at]) + math.prod(shape[at:]))
-    width = max(_TILE_COLUMNS, _TILE_VALUES // max(math.prod(shape[:split]), 1))
-    columns = cut(shape[split:], width)
-    widest = math.prod(part.stop for part in columns[0]) if columns else 1
-    return split, cut(shape[:split], _TILE_VALUES // widest), columns
+    return split, _side(shape[:split]), _side(shape[split:])
+
+
+def _side(shape: tuple[int, ...]) -> list[tuple[Box, slice]]:
+    """Boxes of one side, each with its range among the matrix's rows or columns."""
+    boxes = cut(shape, _PANEL_SIDE)
+    ends = [0, *itertools.accumulate(math.prod(part.stop - part.start for part in box) for box in boxes)]
+    return list(zip(boxes, itertools.starmap(slice, itertools.pairwise(ends)), strict=True))
 
 
 def cut(shape: Sequence[int], limit: int) -> list[Box]:
-    """Cut `shape` into even boxes of at most `limit` values, keeping the last modes whole if it can."""
+    """Cut `shape` into even boxes of at most `limit` values, each of them one run in row-major order."""
     parts: list[list[slice]] = []
     for size in reversed(shape):
-        step = math.ceil(size / math.ceil(size / max(limit, 1))) if size else 1
+        step = _even_step(size, limit)
         parts.insert(0, [slice(start, min(start + step, size)) for start in range(0, size, step)])
-        limit //= step
+        limit = limit // step if step == size else 1
     return list(itertools.product(*parts))
+
+
+def _even_step(size: int, limit: int) -> int:
+    return math.ceil(size / math.ceil(size / max(limit, 1))) if size else 1
