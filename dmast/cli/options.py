@@ -23,6 +23,14 @@ def _names(context: click.Context, option: click.Parameter, values: tuple[str, .
 
 inputs = click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 
+missing_option = click.option(
+    "--missing",
+    metavar="VALUE",
+    type=float,
+    multiple=True,
+    help="A value that marks gaps without being declared, such as -9999; repeat for several.",
+)
+
 reading_options = _together(
     click.option(
         "--var",
@@ -34,13 +42,7 @@ reading_options = _together(
     ),
     click.option("--time", metavar="DIM", help="The time dimension, if it cannot be told."),
     click.option("--space", metavar="Y,X", help="The one or two spatial dimensions, if they cannot be told."),
-    click.option(
-        "--missing",
-        metavar="VALUE",
-        type=float,
-        multiple=True,
-        help="A value that marks gaps without being declared, such as -9999; repeat for several.",
-    ),
+    missing_option,
     click.option(
         "--mask",
         metavar="NAME|FILE",

@@ -23,16 +23,17 @@ def expand(patterns: Iterable[str | os.PathLike]) -> list[str]:
     found: list[str] = []
     for pattern in map(os.fsdecode, patterns):
         try:
-            matches = _matches(pattern)
+            paths = matches(pattern)
         except (ImportError, OSError, ValueError) as error:
             raise _unreadable(pattern, error) from error
-        if not matches:
+        if not paths:
             raise DmastError(f"{redact(pattern)}: no such file or store")
-        found += matches
+        found += paths
     return list(dict.fromkeys(found))
 
 
-def _matches(pattern: str) -> list[str]:
+def matches(pattern: str) -> list[str]:
+    """What one path, glob, URL or folder stands for just now, which may be nothing."""
     files, path = fsspec.url_to_fs(pattern)
     local = isinstance(files, LocalFileSystem)
     if not files.exists(path):

@@ -21,7 +21,7 @@ from dmast.errors import DmastError
 from dmast.models.plain import flatten, restore
 
 FORMAT_VERSION = 1
-_ATTRIBUTE = "dmast_model"
+MODEL_ATTRIBUTE = "dmast_model"
 _PREFIX = "arrays-"
 _CHUNK_BYTES = 64 << 20
 _WRITE_ALL: Any = {"write_empty_chunks": True}
@@ -45,7 +45,7 @@ def write_state(
         with suppress(OSError):
             sync(root.store.delete_dir(name))
         raise
-    root.attrs[_ATTRIBUTE] = described | {"arrays": name, "count": len(arrays)}
+    root.attrs[MODEL_ATTRIBUTE] = described | {"arrays": name, "count": len(arrays)}
     for earlier in _entries(root.store):
         if earlier.startswith(_PREFIX) and earlier != name:
             sync(root.store.delete_dir(earlier))
@@ -98,11 +98,11 @@ def _model_group(store: Store, path: str) -> zarr.Group | None:
         group = zarr.open_group(store.with_read_only(True), mode="r", path=path, use_consolidated=False)
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
-    return group if isinstance(group.attrs.get(_ATTRIBUTE), dict) else None
+    return group if isinstance(group.attrs.get(MODEL_ATTRIBUTE), dict) else None
 
 
 def _description(group: zarr.Group) -> dict[str, Any]:
-    described: Any = group.attrs[_ATTRIBUTE]
+    described: Any = group.attrs[MODEL_ATTRIBUTE]
     version = described.get("format_version")
     if version != FORMAT_VERSION:
         raise DmastError(
@@ -120,7 +120,7 @@ def _claim(store: Store) -> zarr.Group:
         return zarr.open_group(store, mode="r+", use_consolidated=False)
     if (isinstance(store, LocalStore) and store.root.is_file()) or not sync(store.is_empty("")):
         raise DmastError(f"{_name(store)} holds something that is not a dmast model: save to another path")
-    return zarr.create_group(store, attributes={_ATTRIBUTE: {"format_version": FORMAT_VERSION}})
+    return zarr.create_group(store, attributes={MODEL_ATTRIBUTE: {"format_version": FORMAT_VERSION}})
 
 
 def _chunks(array: np.ndarray) -> tuple[int, ...]:
