@@ -1,0 +1,1 @@
+"""The passes of `Filler` over its source: census, choosing, learning and completing."""

@@ -1,0 +1,103 @@
+"""Where one cube is read from and where its tasks run."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dask
+import numpy as np
+
+from dmast.blocks.budget import Budget, Memory, active_client, find_budget
+from dmast.blocks.plan import Job, Pass
+from dmast.blocks.regions import Persisted, Region, Source, read_region
+from dmast.blocks.running import Progress, run
+from dmast.blocks.slabs import Slab
+from dmast.labels import Cube
+from dmast.models.filling.state import Group
+
+_SMALL_BYTES = 2**27  # a source of up to this size is read once and kept
+_FEW_LAYERS = 32
+
+
+@dataclass(eq=False)
+class Session:
+    """One cube, for as long as a fill or an update works on it."""
+
+    cube: Cube
+    days: np.ndarray
+    source: Source | Region  # a Region once it is in memory
+    budget: Budget
+    client: Any
+    progress: Progress | None = None
+    empty: np.ndarray | None = None  # (steps, variables), after the census: steps with no observation
+    staged: bool = False
+    keeps: bool = False  # whether the source is, or is to be, in memory
+    elsewhere: int = 0  # the bytes that other cubes keep in each process
+
+    @property
+    def bytes(self) -> int:
+        return _bytes(self.cube)
+
+    def load_if_small(self) -> None:
+        if self.keeps and not isinstance(self.source, Region):
+            steps, _, *sizes = self.cube.shape
+            index = [np.arange(size) for size in sizes]
+            self.source = read_region(self.source, range(steps), index, self.budget.threads)
+
+    def job(self, group: Group, slabs: list[Slab], model_bytes: int, models_held: bool) -> Job:
+        shape = self.cube.shape
+        held = 4 * math.prod(shape[1:]) + 64 * shape[0] + self.elsewhere
+        held += self.bytes if self.keeps and self.cube.backing != "memory" else 0
+        if models_held:
+            cells = shape[1] * math.prod(sum(map(len, axis.spans)) for axis in group.tiling)
+            held += cells * model_bytes * (2 if self.client else 1)
+        chunks = None if self.keeps or isinstance(self.source, Region) else self.source.chunks
+        blocks = tuple(axis.core for axis in group.tiling)
+        itemsize = self.cube.dtype.itemsize
+        return Job(
+            shape, itemsize, chunks, group.tiling, slabs, blocks, model_bytes, held, staged=self.staged
+        )
+
+    def run(self, stage: str, function: Callable, shared: Any, items: Iterable, how: Pass) -> Iterator:
+        report = self.progress or (lambda *_: None)
+        report(stage, 0, how.tasks)
+        for done, result in enumerate(run(function, shared, items, how.width, self.client), 1):
+            yield result
+            report(stage, done, how.tasks)
+
+
+def _bytes(cube: Cube) -> int:
+    return math.prod(cube.shape) * cube.dtype.itemsize
+
+
+def open_sessions(
+    cubes: Sequence[Cube], days: np.ndarray, memory: Memory, progress: Progress | None
+) -> list[Session]:
+    """Data that are in this process's memory are worked on there, whatever cluster is active."""
+    client = None if all(cube.backing == "memory" for cube in cubes) else active_client()
+    budget = find_budget(memory, client)
+    small = client is None and sum(map(_bytes, cubes)) <= min(_SMALL_BYTES, budget.room() // 8)
+    sessions = []
+    for cube in cubes:
+        held = client is None and cube.backing == "memory"
+        source = Region.whole(cube.read()) if held else _lazy_source(cube, client)
+        sessions.append(Session(cube, days, source, budget, client, progress, keeps=held or small))
+    return sessions
+
+
+def _lazy_source(cube: Cube, client: Any) -> Source:
+    """The cube in a form that tasks can read from."""
+    if cube.backing != "dask":
+        return cube
+    if client is not None:
+        from distributed import futures_of
+
+        if futures_of([variable.data for variable in cube.variables.values() if variable.chunks]):
+            return Persisted(cube.to_dask())
+    # Each read goes through all the layers of a graph, and many files make many layers.
+    variables = {
+        name: dask.optimize(v)[0] if v.chunks and len(v.data.dask.layers) > _FEW_LAYERS else v
+        for name, v in cube.variables.items()
+    }
+    return replace(cube, variables=variables)
