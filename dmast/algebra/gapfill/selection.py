@@ -1,9 +1,162 @@
-"""Choosing the model on held-out observations."""
+"""Choosing the model: a greedy search, one setting at a time, on held-out observations of a sample."""
 
-from dmast.algebra.gapfill.terms import Block, Choices, Record, Settings
+import math
+from dataclasses import replace
 
-SAMPLE_VALUES = 1_500_000
+import numpy as np
+
+from dmast.algebra.gapfill.baseline import supported_periods
+from dmast.algebra.gapfill.terms import LAYOUTS, Block, Choices, Recipe, Record, Scaling, Settings
+from dmast.algebra.gapfill.trial import Outcome, Trials
+from dmast.errors import DmastError
+
+SAMPLE_VALUES = 1_500_000  # what `choose` wants to be offered
+_TRIAL_VALUES = 400_000  # what it uses of each variable, or more if the record is long enough to pay for it
+_RANKS = (0, 3, 8, 16, 32, 64)
+_CELLS_TIMES_RANK = 300_000  # a large tile gets a lower rank, which bounds the model's size and cost
+_GAIN = 0.995  # a costlier setting must cut the error to this share
+
+
+def largest_rank(settings: Settings, steps: int, cells: int) -> int:
+    """The most components that `choose` gives to a tile with this many cells."""
+    if settings.rank is not None:
+        return min(settings.rank, steps - 1, cells)
+    return min(_RANKS[-1], steps // 3, cells // 2, max(_CELLS_TIMES_RANK // cells, 8))
 
 
 def choose(samples: list[Block], record: Record, settings: Settings) -> Choices:
-    return Choices(rank=settings.rank or 0, residual=settings.residual is not False)
+    """Settle what `settings` leaves open, and calibrate the errors. The same sample gives the same choices."""
+    if settings.layout not in (None, *LAYOUTS):
+        raise DmastError(f"layout must be 'cells' or 'modes', not {settings.layout!r}")
+    variables, cells = samples[0].values.shape[1], max(block.values[0, 0].size for block in samples)
+    budget = max(_TRIAL_VALUES, record.steps * cells // 16) // len(samples)
+    blocks = [_trimmed(block, budget) for block in samples]
+    search = _Search(Trials(blocks, record.limits), blocks, record, settings, cells)
+    alone = [search.alone(variable) for variable in range(variables)]
+    best = alone
+    if variables > 1 and settings.together is not False:
+        joint = search.together(alone)
+        gains = joint.scores / np.concatenate([outcome.scores for outcome in alone])
+        if settings.together or (math.exp(np.log(gains).mean()) < _GAIN and gains.max() < 1.01):
+            best = [joint]
+    return Choices(tuple(map(search.finish, best)), record.limits, settings.forgetting)
+
+
+class _Search:
+    def __init__(
+        self, trials: Trials, blocks: list[Block], record: Record, settings: Settings, cells: int
+    ) -> None:
+        self._trials, self._blocks, self._record, self._settings, self._cells = (
+            trials,
+            blocks,
+            record,
+            settings,
+            cells,
+        )
+        self._steps = max(len(block.days) for block in blocks)
+
+    def alone(self, variable: int) -> Outcome:
+        settings, record = self._settings, self._record
+        scalings = _scalings([block.values[:, variable] for block in self._blocks], settings.log)
+        periods = supported_periods(record)
+        span = min(np.ptp(block.days) for block in self._blocks) + record.spacing
+        first = Recipe(
+            variables=(variable,),
+            scalings=scalings[:1],
+            rank=0,
+            layout=settings.layout or "cells",
+            residual=settings.residual is not False,
+            periods=(),
+            spacing=record.spacing if record.spacing > 0 else 1.0,
+            iterations=24,
+        )
+        best = self._best_rank(first, _RANKS)
+        for scaling in scalings[1:]:
+            best = self._better(best, scalings=(scaling,))
+        if periods and record.steps < 200 and span >= 1.95 * max(periods):
+            best = self._better(best, periods=periods)
+        if settings.layout is None and not first.residual and self._blocks[0].values.ndim == 5:
+            other = self._best_rank(replace(best.recipe, layout="modes"), _RANKS[1:])
+            best = other if other.score < _GAIN * best.score else best
+        if settings.residual is None and best.recipe.rank:
+            best = self._better(best, residual=False)
+        return best
+
+    def together(self, alone: list[Outcome]) -> Outcome:
+        recipes = [outcome.recipe for outcome in alone]
+        ranks = [recipe.rank for recipe in recipes]
+        joint = replace(
+            max(recipes, key=lambda recipe: len(recipe.periods)),
+            variables=tuple(range(len(alone))),
+            scalings=tuple(recipe.scalings[0] for recipe in recipes),
+            residual=any(recipe.residual for recipe in recipes),
+        )
+        return self._best_rank(joint, (max(ranks), sum(ranks)))
+
+    def finish(self, outcome: Outcome) -> Recipe:
+        """Calibrate, then allow for what a record that is longer than the sample can support."""
+        recipe, record = self._trials.calibrated(outcome), self._record
+        if self._settings.rank is not None:
+            rank = self._settings.rank
+        else:
+            rank = round(recipe.rank * min(2, math.sqrt(record.steps / self._steps)))
+        periods = supported_periods(record) if record.steps >= 200 else recipe.periods
+        return replace(recipe, rank=min(rank, self._largest(recipe, record.steps)), periods=periods)
+
+    def _largest(self, recipe: Recipe, steps: int) -> int:
+        return largest_rank(self._settings, steps, self._cells * len(recipe.variables))
+
+    def _best_rank(self, recipe: Recipe, ranks: tuple[int, ...]) -> Outcome:
+        """Climb the ranks until one does not pay."""
+        ranks = ranks if self._settings.rank is None else (self._settings.rank,)
+        largest = self._largest(recipe, self._steps)
+        lowest, *higher = sorted({min(rank, largest) for rank in ranks})
+        best = self._trials.run(replace(recipe, rank=lowest))
+        for rank in higher:
+            best, before = self._better(best, rank=rank), best
+            if best is before:
+                break
+        return best
+
+    def _better(self, best: Outcome, **change: object) -> Outcome:
+        other = self._trials.run(replace(best.recipe, **change))  # type: ignore[arg-type]
+        return other if other.score < _GAIN * best.score else best
+
+
+def _scalings(parts: list[np.ndarray], log: bool | None) -> tuple[Scaling, ...]:
+    """The scalings worth trying: the log scale too for values that are skewed and not negative."""
+    values = np.concatenate([part[np.isfinite(part)] for part in parts])
+    if not len(values):
+        return (Scaling(0.0, 1.0),)
+    values = values[:: 1 + len(values) // 50_000].astype(float)
+
+    def standard(knee: float | None) -> Scaling:
+        bent = values if knee is None else np.arcsinh(values / knee)
+        middle = float(np.median(bent))
+        return Scaling(middle, float(bent.std()) or abs(middle) or 1.0, knee)
+
+    sizes = np.abs(values[values != 0])
+    low, middle, high = np.quantile(sizes, [0.05, 0.5, 0.98]) if len(sizes) else (1, 1, 1)
+    knee = float(max(low, middle / 20))
+    if log is None and high > 2.5 * middle and values.min() > -0.1 * middle:
+        return standard(None), standard(knee)
+    return (standard(knee if log else None),)
+
+
+def _trimmed(block: Block, budget: int) -> Block:
+    """The part of a block with the most observations that has about `budget` values of each variable."""
+    values, days = block.values, block.days
+    steps = min(len(days), max(budget // values[0, 0].size, 96))
+    cuts = [steps]
+    if values.ndim == 5:
+        levels, ny, nx = values.shape[2:]
+        cells = max(budget // (steps * levels), 32 * 32)
+        rows = min(ny, max(math.isqrt(cells), cells // nx))
+        cuts += [*values.shape[1:3], rows, min(nx, cells // rows)]
+    for axis, length in enumerate(cuts):
+        if length < 0.8 * values.shape[axis]:
+            counts = np.isfinite(values).sum(axis=tuple(k for k in range(values.ndim) if k != axis))
+            start = int(np.convolve(counts, np.ones(length, int), "valid").argmax())
+            values = values[(*[slice(None)] * axis, slice(start, start + length))]
+            days = days[start : start + length] if axis == 0 else days
+    return replace(block, values=values, days=days)

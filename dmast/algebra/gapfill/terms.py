@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+LAYOUTS = ("cells", "modes")
+
 
 @dataclass(frozen=True)
 class Block:
@@ -39,26 +41,86 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Choices:
-    """What `choose` settled on."""
+class Scaling:
+    """The map from a variable's units to float32 values near 0 ± 1.
 
+    The log scale is asinh(value / knee): a logarithm well above the knee, and defined at zero and below.
+    """
+
+    centre: float
+    unit: float
+    knee: float | None = None
+
+    def forward(self, values: np.ndarray) -> np.ndarray:
+        if self.knee is not None:
+            values = np.arcsinh(values / self.knee)
+        return ((values - self.centre) / self.unit).astype(np.float32, copy=False)
+
+    def backward(self, scaled: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        values = scaled.astype(dtype, copy=False) * self.unit + self.centre
+        return values if self.knee is None else np.sinh(values.clip(-40, 40)) * self.knee
+
+    def slope(self, values: np.ndarray) -> np.ndarray | float:
+        """The data's units for each scaled unit, at `values`."""
+        return self.unit if self.knee is None else self.unit * np.hypot(values, self.knee)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How one field is modelled. A field is one variable, or several that inform each other."""
+
+    variables: tuple[int, ...]
+    scalings: tuple[Scaling, ...]
     rank: int
+    layout: str
     residual: bool
+    periods: tuple[float, ...]  # of the baseline's harmonics, in days
+    spacing: float  # the usual step, in days: the unit of all time lags
+    iterations: int  # of the kriging in the final fill
+    calibrations: tuple[tuple[float, ...], ...] = ()  # for each variable, the weights of the error model
+    rmse: tuple[float | None, ...] = ()  # for each variable, on the held-out observations
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What `choose` settled on. Every variable is in one recipe."""
+
+    recipes: tuple[Recipe, ...]
+    limits: tuple[tuple[float, float], ...]
+    forgetting: float
+
+    @property
+    def rank(self) -> int:
+        return max(recipe.rank for recipe in self.recipes)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Choices":
-        return cls(**saved)
+        recipes = [
+            {**recipe, "scalings": [Scaling(**scaling) for scaling in recipe["scalings"]]}
+            for recipe in saved["recipes"]
+        ]
+        return cls(
+            tuple(Recipe(**{key: _tuples(value) for key, value in recipe.items()}) for recipe in recipes),
+            _tuples(saved["limits"]),
+            saved["forgetting"],
+        )
 
     def summary(self, variable: int) -> dict[str, Any]:
+        recipe = next(recipe for recipe in self.recipes if variable in recipe.variables)
+        at = recipe.variables.index(variable)
         return {
-            "rank": self.rank,
-            "layout": "cells",
-            "log": False,
-            "residual": self.residual,
-            "together": False,
-            "cycles": [],
-            "rmse": None,
+            "rank": recipe.rank,
+            "layout": recipe.layout,
+            "log": recipe.scalings[at].knee is not None,
+            "residual": recipe.residual,
+            "together": len(recipe.variables) > 1,
+            "cycles": sorted({"daily" if period <= 1 else "yearly" for period in recipe.periods}),
+            "rmse": recipe.rmse[at],
         }
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list | tuple) else value

@@ -1,54 +1,121 @@
-"""Learning and completing one tile."""
+"""A tile's model: learning it, filling with it, storing it, and following the grid as it grows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
 
+from dmast.algebra.gapfill.baseline import Baseline
+from dmast.algebra.gapfill.covariance import Covariance
+from dmast.algebra.gapfill.field import Field, FieldModel, learn_field, refill, welcomed
+from dmast.algebra.gapfill.lowrank import LowRank
 from dmast.algebra.gapfill.terms import Block, Choices
+from dmast.algebra.gapfill.uncertainty import errors
 
-HALO_STEPS = 4
-WORK_BYTES_PER_VALUE = 48
+HALO_STEPS = 4  # of context on each side of a slab
+WORK_BYTES_PER_VALUE = 72  # of a block, at the peak of `choose`, `learn` or `complete`
 
 
-def MODEL_BYTES_PER_CELL(choices: Choices) -> int:
-    return 4 * (choices.rank + 12)
+def model_bytes_per_cell(rank: int) -> int:
+    """An upper bound on a model's size, for each cell of each variable and level."""
+    return 4 * (rank + 12)
 
 
 @dataclass(frozen=True)
 class TileModel:
-    sums: np.ndarray
+    """For each recipe, its field's model; None until the tile has an observation of it."""
+
+    shape: tuple[int, ...]  # (levels, *space)
+    fields: tuple[FieldModel | None, ...]
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        return {"sums": self.sums}
+        arrays = {"shape": np.array([len(self.fields), *self.shape])}
+        for number, model in enumerate(self.fields):
+            parts = {part.name: getattr(model, part.name) for part in fields(model)} if model else {}
+            for part, state in parts.items():
+                for name, value in vars(state).items() if state else ():
+                    key = f"{number}.{part}.{name}"
+                    arrays |= (
+                        {f"{key}.{k}": one for k, one in enumerate(value)}
+                        if name == "factors"
+                        else {key: value}
+                    )
+        return arrays
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "TileModel":
-        return cls(**arrays)
+        def under(prefix: str) -> dict[str, Any]:
+            return {
+                key.removeprefix(prefix): value for key, value in arrays.items() if key.startswith(prefix)
+            }
+
+        def field_model(number: int) -> FieldModel | None:
+            baseline, low, residual = (under(f"{number}.{part.name}.") for part in fields(FieldModel))
+            if not baseline:
+                return None
+            factors = tuple(low[key] for key in sorted(low) if key.startswith("factors."))
+            low_rank = LowRank(low["past"], factors, low["filters"]) if low else None
+            return FieldModel(Baseline(**baseline), low_rank, Covariance(**residual))
+
+        count, *shape = arrays["shape"].tolist()
+        return cls(tuple(shape), tuple(map(field_model, range(count))))
 
     def take(self, *indices: np.ndarray) -> "TileModel":
-        padded = np.pad(self.sums, [(0, 0)] * 2 + [(0, 1)] * len(indices))
-        return TileModel(padded[(slice(None), slice(None), *np.ix_(*indices))])
+        """The model on other levels and cells: for each axis, each position's old place, or -1 if it is new."""
+        models = (model and _moved(model, self.shape, indices) for model in self.fields)
+        return TileModel(tuple(map(len, indices)), tuple(models))
 
 
 def learn(
     model: TileModel | None, block: Block, choices: Choices, fresh: np.ndarray | None = None
 ) -> TileModel:
-    values = block.values if fresh is None else block.values[fresh]
-    sums = np.stack([np.isfinite(values).sum(0), np.nansum(values, 0, dtype=float)])
-    return TileModel(sums if model is None else sums + model.sums)
+    """The model with a block folded in. For an update, `fresh` marks the new steps and the rest is context."""
+    old = model.fields if model else (None,) * len(choices.recipes)
+    learned = (
+        learn_field(one, Field(block, recipe), fresh, choices.forgetting)
+        for one, recipe in zip(old, choices.recipes, strict=True)
+    )
+    return TileModel(block.values.shape[2:], tuple(learned))
 
 
 def complete(model: TileModel, block: Block, choices: Choices) -> tuple[np.ndarray, np.ndarray]:
-    count, total = model.sums
-    axes = tuple(range(1, count.ndim))
-    with np.errstate(invalid="ignore", divide="ignore"):
-        mean = np.where(
-            count > 0, total / count, total.sum(axes, keepdims=True) / count.sum(axes, keepdims=True)
+    """Estimates and their standard deviations, shaped like the values; NaN for a layer never observed."""
+    shape = block.values.shape
+    estimate, error = np.empty(shape, block.values.dtype), np.empty(shape, np.float32)
+    for one, recipe in zip(model.fields, choices.recipes, strict=True):
+        field = Field(block, recipe)
+        # Cells, or a whole field, may have their first observations in this block.
+        one = welcomed(one, field) if one else learn_field(None, field, None, 1.0)
+        if one is None:
+            estimate[:, recipe.variables] = error[:, recipe.variables] = np.nan
+            continue
+        refilled = refill(one, field, recipe.iterations)
+        filled, deviation = (
+            each.reshape(shape[0], -1, *shape[2:]) for each in (refilled.filled, errors(one, field, refilled))
         )
-    seen = np.isfinite(block.values)
-    anomaly = np.where(seen, block.values - mean, 0).astype(np.float32)
-    width = (0.7, 0, 0, *[2] * (seen.ndim - 3))
-    weight = gaussian_filter(seen.astype(np.float32), width)
-    estimate = mean + gaussian_filter(anomaly, width) / (weight + 0.01)
-    return estimate.astype(block.values.dtype), (anomaly.std() * (1.01 - weight)).astype(np.float32)
+        unseen = ~(one.baseline.age.any(axis=1) | field.known.any(axis=(0, 2))).reshape(-1, shape[2])
+        for at, (variable, scaling) in enumerate(zip(recipe.variables, recipe.scalings, strict=True)):
+            values = scaling.backward(filled[:, at], estimate.dtype)
+            np.clip(values, *choices.limits[variable], out=estimate[:, variable])
+            np.multiply(deviation[:, at], scaling.slope(values), out=error[:, variable])
+            estimate[:, variable, unseen[at]] = error[:, variable, unseen[at]] = np.nan
+    return estimate, error
+
+
+def _moved(model: FieldModel, shape: tuple[int, ...], indices: tuple[np.ndarray, ...]) -> FieldModel:
+    variables = len(model.baseline.age) // shape[0]
+    layers = np.where(indices[0] < 0, -1, indices[0] + shape[0] * np.arange(variables)[:, None]).ravel()
+
+    def maps(array: np.ndarray) -> np.ndarray:
+        """Move (..., layers, cells). Index -1 reads the padding, so that what is new starts at 0."""
+        padded = np.pad(array.reshape(-1, *shape), [(0, 0)] + [(0, 1)] * len(shape))
+        return padded[(slice(None), *np.ix_(*indices))].reshape(*array.shape[:-2], len(layers), -1)
+
+    old, low = model.baseline, model.low_rank
+    baseline = Baseline(old.gram, *map(maps, (old.coefficients, old.age, old.count, old.squares)))
+    if low is not None and len(low.factors) == 1:
+        low = LowRank(low.past, (maps(model.patterns).reshape(len(low.past), -1).T,), low.filters)
+    elif low is not None:
+        rows = zip(low.factors, (layers, *indices[1:]), strict=True)
+        low = LowRank(low.past, tuple(np.pad(f, [(0, 1), (0, 0)])[index] for f, index in rows), low.filters)
+    return FieldModel(baseline, low, model.residual and model.residual.take(layers))

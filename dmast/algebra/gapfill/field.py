@@ -1,0 +1,190 @@
+"""One field on one tile: alternating between refilling its gaps and fitting the model to the result."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from dmast.algebra.gapfill.baseline import Baseline, harmonics
+from dmast.algebra.gapfill.clock import RESPONSE
+from dmast.algebra.gapfill.covariance import Covariance, fit_covariance, zero_gaps
+from dmast.algebra.gapfill.kriging import Kriging
+from dmast.algebra.gapfill.lowrank import LowRank, fit_low_rank, project
+from dmast.algebra.gapfill.space import Space, space_of
+from dmast.algebra.gapfill.terms import Block, Recipe
+
+ROUGH_ITERATIONS = 12  # of the kriging, while learning
+_MOST_ROUNDS = 10
+_MATURE_STEPS = 256  # after these, further slabs of an archive refine the baseline alone
+_TRUST = 0.25  # the patterns' variance counts this much, since they were fitted to the steps that they fill
+_SLACK = 20.0  # how much freer than its slow changes an unknown mean map is
+
+
+class Field:
+    """The values of a recipe's variables in a block: scaled, as (steps, layers, cells)."""
+
+    def __init__(self, block: Block, recipe: Recipe) -> None:
+        steps, _, _, *shape = block.values.shape
+        self.recipe = recipe
+        self.space: Space = space_of(tuple(shape), block.positions)
+        self.times = (block.days - block.days[0]) / recipe.spacing
+        self.terms = harmonics(block.days, recipe.periods)
+        scaled = [
+            scaling.forward(block.values[:, variable]).reshape(steps, -1, self.space.size)
+            for variable, scaling in zip(recipe.variables, recipe.scalings, strict=True)
+        ]
+        self.gappy = scaled[0] if len(scaled) == 1 else np.concatenate(scaled, axis=1)
+        self.known = np.isfinite(self.gappy).astype(np.float32)
+        self.values = zero_gaps(self.gappy)
+        self.occupied = self.known.any(axis=(1, 2))  # the steps that have an observation
+
+    def with_recipe(self, recipe: Recipe) -> "Field":
+        """The same values under a recipe with the same scalings and cycles."""
+        other = object.__new__(Field)
+        vars(other).update(vars(self), recipe=recipe)
+        return other
+
+
+@dataclass(frozen=True)
+class FieldModel:
+    baseline: Baseline
+    low_rank: LowRank | None = None
+    residual: Covariance | None = None
+
+    @cached_property
+    def patterns(self) -> np.ndarray:
+        layers, cells = self.baseline.age.shape
+        return (
+            np.zeros((0, layers, cells), np.float32)
+            if self.low_rank is None
+            else self.low_rank.patterns(layers)
+        )
+
+    @cached_property
+    def dynamics(self) -> np.ndarray:
+        if self.low_rank is None:
+            return np.zeros((RESPONSE.shape[1], 0))
+        return self.low_rank.dynamics(self.baseline.steps)
+
+    @property
+    def variance(self) -> float:
+        """Of the residual, in units of each cell's scale."""
+        return 1.0 if self.residual is None else self.residual.variance
+
+
+@dataclass(frozen=True)
+class Refill:
+    filled: np.ndarray  # the observations, and estimates in the gaps
+    scale: np.ndarray  # of each cell
+    misfit: np.ndarray  # of the factors alone at the observations, in units of the scale; 0 in gaps
+
+
+def refill(model: FieldModel, field: Field, iterations: int, start: np.ndarray | None = None) -> Refill:
+    """Eq. 15: from the factors, and then from them and the kriged residual together."""
+    level, scale = model.baseline.at(field.terms), model.baseline.scale(field.space)
+    anomaly = field.values - level
+    anomaly *= field.known
+    anomaly /= scale
+    # The residual is correlated, so that the observations hold less evidence than their number says.
+    noise = model.variance * (1 + field.space.size / 200)
+    filled = project(anomaly, field.known, field.times, model.patterns, model.dynamics.sum(axis=0), noise)
+    anomaly -= filled * field.known
+    filled += anomaly
+    if iterations and field.recipe.residual and model.residual is not None and not field.known.all():
+        slack = _SLACK * model.baseline.leverage(field.terms) ** 2
+        kriging = Kriging(field.space, model.residual, model.patterns, _TRUST * model.dynamics, slack)
+        filled = kriging.refill(
+            filled if start is None else (start - level) / scale, field.known, field.times, iterations
+        )
+    filled *= scale
+    filled += level
+    return Refill(filled, scale, anomaly)
+
+
+def absorb(
+    old: FieldModel,
+    kept: float,
+    field: Field,
+    filled: np.ndarray,
+    fresh: np.ndarray,
+    guide: Covariance | None,
+) -> FieldModel:
+    """The old model, weighted by `kept`, with the fresh steps folded in. `guide` is the latest residual."""
+    new = slice(None) if fresh.all() else fresh
+    baseline = old.baseline.add(kept, filled[new], field.known[new], field.terms[new])
+    anomaly = filled - baseline.at(field.terms)
+    anomaly /= baseline.scale(field.space)
+    low_rank = None
+    if field.recipe.rank:
+        low_rank, fit = fit_low_rank(
+            old.low_rank, kept, anomaly, field.times, fresh, field.recipe, field.space, guide
+        )
+        anomaly -= fit * 1.0
+    anomaly += field.gappy * 0
+    return FieldModel(
+        baseline, low_rank, fit_covariance(old.residual, kept, anomaly, field.times, fresh, field.space)
+    )
+
+
+def welcomed(model: FieldModel, field: Field) -> FieldModel:
+    """The model with a mean for each cell that has its first observations here."""
+    if not (field.known.any(axis=0) & (model.baseline.age == 0)).any():
+        return model
+    anomaly = (field.values - model.baseline.at(field.terms)) * field.known
+    return replace(model, baseline=model.baseline.welcome(anomaly, field.known, field.space))
+
+
+def pilot(field: Field) -> tuple[FieldModel, FieldModel, np.ndarray]:
+    """For a field with no history: the empty model, one without a low-rank part, and its refill."""
+    empty = welcomed(FieldModel(Baseline.empty(field.terms.shape[1], *field.values.shape[1:])), field)
+    filled = refill(empty, field, 0).filled
+    plain = field.with_recipe(replace(field.recipe, rank=0))
+    model = absorb(empty, 1.0, plain, filled, field.occupied, None)
+    return empty, model, refill(model, plain, ROUGH_ITERATIONS, filled).filled
+
+
+def settle(
+    old: FieldModel,
+    kept: float,
+    field: Field,
+    filled: np.ndarray,
+    fresh: np.ndarray,
+    guide: Covariance | None,
+    rounds: int,
+) -> tuple[FieldModel, np.ndarray]:
+    """Alternate for `rounds`, and for longer while each round still cuts the residual by much."""
+    model = absorb(old, kept, field, filled, fresh, guide)
+    for done in range(1, _MOST_ROUNDS + 1 if rounds else 0):
+        filled = refill(model, field, ROUGH_ITERATIONS, filled).filled
+        before, model = model, absorb(old, kept, field, filled, fresh, guide)
+        if done >= rounds and model.variance > (0.6 if field.recipe.residual else 0.9) * before.variance:
+            break
+    return model, filled
+
+
+def learn_field(
+    model: FieldModel | None, field: Field, fresh: np.ndarray | None, forgetting: float
+) -> FieldModel | None:
+    """Fold in the `fresh` steps of an update, or a whole slab of an archive, whose slabs come in any order."""
+    if not field.occupied.any():
+        return model
+    if model is None:
+        empty, simple, filled = pilot(field)
+        return settle(empty, 1.0, field, filled, field.occupied, simple.residual, 1)[0]
+    model = welcomed(model, field)
+    filled = refill(model, field, 0).filled
+    if fresh is None and model.baseline.steps >= _MATURE_STEPS:
+        used = slice(None) if field.occupied.all() else field.occupied
+        return replace(
+            model, baseline=model.baseline.add(1.0, filled[used], field.known[used], field.terms[used])
+        )
+    kept = 1.0 if fresh is None else math.pow(forgetting, fresh.sum())
+    fresh = field.occupied if fresh is None else fresh & field.occupied
+    if not fresh.any():
+        return model
+    # Steps that the baseline knows little about, such as a new season, need a second round.
+    novel = model.baseline.leverage(field.terms[fresh]) > 0.5
+    if field.recipe.residual:
+        filled = refill(model, field, ROUGH_ITERATIONS, filled).filled
+    return settle(model, kept, field, filled, fresh, model.residual, int(novel))[0]

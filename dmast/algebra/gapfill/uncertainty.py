@@ -1,0 +1,98 @@
+"""How wrong each filled value may be: a log-linear model of the variance, fitted on held-out gaps."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from dmast.algebra.gapfill.clock import correlations, windows
+from dmast.algebra.gapfill.field import Field, FieldModel, Refill
+
+_COVERAGE = 0.945  # of the held-out values, by ±1.96 errors
+_FEWEST = 30  # held-out values that a calibration needs
+_UNCALIBRATED = (-1.0, 0.5, 0.0, 0.3, 0.3, 0.3, 0.3, 0.3, 0.0, 0.3)  # for too few of them
+
+
+def features(model: FieldModel, field: Field, refilled: Refill) -> Iterator[np.ndarray]:
+    """What the error depends on. Each one broadcasts to (steps, layers, cells)."""
+    space, known = field.space, field.known
+    seen = model.baseline.age > 0
+    yield np.ones((1, 1, 1), np.float32)
+    yield (
+        (1 - known.sum(axis=2, keepdims=True) / seen.sum(axis=1, keepdims=True).clip(1))
+        .clip(0)
+        .astype(np.float32)
+    )
+    typical = (refilled.scale * seen).sum(axis=1, keepdims=True) / seen.sum(axis=1, keepdims=True).clip(1)
+    yield np.log(refilled.scale / (typical + 1e-6)).clip(-2, 2).astype(np.float32)[None]
+    if not field.recipe.residual:
+        return
+    support = space.blur(known, 4)
+    near, far = 1 - space.blur(known, 1.2), 1 - support
+    closeness = np.exp(-np.maximum(np.diff(field.times) - 1, 0) / 3).astype(np.float32)[:, None, None] / 2
+    alone = np.ones_like(known)
+    alone[1:] -= known[:-1] * closeness
+    alone[:-1] -= known[1:] * closeness
+    yield from (near, far, np.square(np.square(far)), alone, alone * near, alone * far)
+    # Where the observations nearby stray from the factors, the gaps do too.
+    unrest = space.blur(np.square(refilled.misfit), 4)
+    yield np.log((unrest / model.variance + 0.05) / (support + 0.05)).clip(-4, 4)
+
+
+def typical_error(model: FieldModel, refilled: Refill) -> np.ndarray:
+    """The residual's deviation in each cell: the error that the features adjust."""
+    return refilled.scale * model.variance**0.5
+
+
+def errors(model: FieldModel, field: Field, refilled: Refill) -> np.ndarray:
+    """One standard deviation for each value, in the field's scaled units."""
+    steps, layers, _ = field.known.shape
+    by_variable = field.recipe.calibrations
+    weights = (
+        np.repeat(np.array(by_variable, np.float32).T, layers // len(by_variable), axis=1)[:, :, None] / 2
+    )
+    exponent = sum(
+        weight * feature for weight, feature in zip(weights, features(model, field, refilled), strict=False)
+    )
+    deviation = np.exp(exponent) * typical_error(model, refilled)
+    empty = ~field.known.any(axis=2)
+    for layer in np.flatnonzero(empty.any(axis=0)):
+        # Held-out gaps seldom span a whole step, so here the covariance in time sets a floor.
+        steps = empty[:, layer]
+        floor = _unknown_variance(model, field.times, ~steps)[steps, None] ** 0.5 * refilled.scale[layer]
+        deviation[steps, layer] = np.maximum(deviation[steps, layer], floor)
+    return deviation
+
+
+def calibrate(design: np.ndarray, misses: np.ndarray) -> tuple[float, ...]:
+    """Weights of the features (values, features), given held-out errors in units of the typical error.
+
+    This is a gamma regression of the squared errors. Its constant is then set for the coverage, so that the
+    intervals hold for heavy tails too.
+    """
+    if len(misses) < _FEWEST or not misses.any():
+        return _UNCALIBRATED[: design.shape[1]]
+    design, squares = design.astype(float), np.square(misses, dtype=float)
+    weights = np.zeros(design.shape[1])
+    weights[0] = np.log(squares.mean())
+    ridge = np.diag([0] + [3 + 1e-3 * len(design)] * (len(weights) - 1))
+    inverse = np.linalg.inv(design.T @ design + ridge)
+    for _ in range(12):
+        ratio = np.minimum(squares * np.exp(-design @ weights), 12)
+        weights += inverse @ (design.T @ (ratio - 1) - ridge @ weights)
+    ratio = squares * np.exp(-design @ weights)
+    weights[0] += np.log(max(np.quantile(ratio, _COVERAGE) / 1.96**2, 0.05 * ratio.mean()))
+    return tuple(weights.tolist())
+
+
+def _unknown_variance(model: FieldModel, times: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """For each step, the variance of a cell's anomaly that the `present` steps leave open."""
+    assert model.residual is not None
+    shapes = model.residual.weights.sum(axis=1) + model.dynamics.sum(axis=1) / model.baseline.age.size
+    variance = np.empty(len(times))
+    for window, own in windows(len(times), 1):
+        kernel, given = np.tensordot(shapes, correlations(times[window]), 1), present[window]
+        cross = kernel[given]
+        solved = np.linalg.solve(cross[:, given] + 1e-6 * shapes.sum() * np.eye(len(cross)), cross)
+        left = shapes.sum() - (cross * solved).sum(axis=0)
+        variance[own] = left[own.start - window.start : own.stop - window.start]
+    return variance.clip(0)
