@@ -5,16 +5,28 @@ from typing import TYPE_CHECKING, Any
 
 # Names load on first use, so that `dmast --help` does not wait for xarray and Dask.
 _HOMES = {
+    "ALTO": "dmast.models.alto",
+    "Ensemble": "dmast.models.ensemble",
+    "Forecaster": "dmast.models.forecaster",
+    "ConvergenceWarning": "dmast.errors",
     "DmastError": "dmast.errors",
+    "MAST": "dmast.models.mast",
+    "TMAST": "dmast.models.tmast",
     "info": "dmast.api.info",
     "Filler": "dmast.models.filler",
     "fill": "dmast.api.fill",
-    "load": "dmast.models.estimator",
+    "load": "dmast.api.load",
     "update": "dmast.api.update",
 }
 __all__ = [
+    "ALTO",
+    "MAST",
+    "TMAST",
+    "ConvergenceWarning",
     "DmastError",
+    "Ensemble",
     "Filler",
+    "Forecaster",
     "fill",
     "info",
     "load",
@@ -24,10 +36,15 @@ __all__ = [
 if TYPE_CHECKING:
     from dmast.api.fill import fill
     from dmast.api.info import info
+    from dmast.api.load import load
     from dmast.api.update import update
-    from dmast.errors import DmastError
-    from dmast.models.estimator import load
+    from dmast.errors import ConvergenceWarning, DmastError
+    from dmast.models.alto import ALTO
+    from dmast.models.ensemble import Ensemble
     from dmast.models.filler import Filler
+    from dmast.models.forecaster import Forecaster
+    from dmast.models.mast import MAST
+    from dmast.models.tmast import TMAST
 
 
 def __getattr__(name: str) -> Any:

@@ -16,8 +16,13 @@ from dmast.errors import DmastError
 COMMANDS = {
     "demo": "Fill a real field under made-up clouds, and draw the result.",
     "fill": "Fill the gaps in NetCDF or Zarr data.",
+    "update": "Take new or revised data into a store.",
+    "watch": "Keep a store up to date with a growing source.",
+    "info": "Show what a store holds, its model and its last update.",
     "validate": "Score the fill on observations that it has not seen.",
     "report": "Draw a filled store as one HTML page.",
+    "forecast": "Forecast the next steps of each field.",
+    "ensemble": "Combine several models' output into an estimate of the observations.",
 }
 _ARGUMENTS = "dmast.arguments"
 _INTERRUPTED = 130

@@ -40,14 +40,19 @@ class Alignment:
     def new_layer(self, name: str) -> Layer:
         return Layer(self.new.variables[name], {dim: axis.new for dim, axis in self.axes.items()})
 
+    def sizes(self, variable: xr.Variable) -> dict[Any, int]:
+        """The sizes that a variable has on the merged labels."""
+        return {
+            dim: self.axes[dim].size if dim in self.axes else size for dim, size in variable.sizes.items()
+        }
+
     def overlay(self, like: xr.Variable, *layers: Layer) -> xr.Variable:
         """A lazy variable with the dimensions and attributes of `like`, on the merged labels.
 
         Later layers cover earlier ones. Its type is wide enough for all of them.
         """
-        sizes = {dim: self.axes[dim].size if dim in self.axes else size for dim, size in like.sizes.items()}
         dtype = np.result_type(*(layer.variable.dtype for layer in layers))
-        return Overlay(layers, sizes, dtype).to_variable(like.attrs)
+        return Overlay(layers, self.sizes(like), dtype).to_variable(like.attrs)
 
 
 def align(old: xr.Dataset, new: Data, time: str, holder: str = "the model") -> Alignment:
@@ -97,10 +102,10 @@ def _check_field(name: str, old: xr.Variable, new: xr.Variable, holder: str) -> 
         raise DmastError(
             f"{name} has the dimensions ({ours}) in {holder} but ({theirs}) in the input; rename them"
         )
-    _check_units(name, old, new, holder)
+    check_units(name, old, new, holder)
 
 
-def _check_units(name: str, old: xr.Variable, new: xr.Variable, holder: str) -> None:
+def check_units(name: str, old: xr.Variable, new: xr.Variable, holder: str) -> None:
     ours, theirs = (str(variable.attrs.get("units", "")).strip() for variable in (old, new))
     if ours and theirs and _spelling(ours) != _spelling(theirs):
         raise DmastError(
@@ -154,7 +159,7 @@ def _numbers(old: xr.Dataset, new: xr.Dataset, dim: str, holder: str) -> tuple[n
     """The labels of both as float64, if both have numbers for labels."""
     if not all(dim in dataset.variables and dataset[dim].dtype.kind in "iuf" for dataset in (old, new)):
         return None
-    _check_units(dim, old.variables[dim], new.variables[dim], holder)
+    check_units(dim, old.variables[dim], new.variables[dim], holder)
     _check_distinct(dim, new[dim].values.tolist())
     return old[dim].values.astype(np.float64), new[dim].values.astype(np.float64)
 

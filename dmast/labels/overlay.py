@@ -56,9 +56,12 @@ def _read(variable: xr.Variable, key: Mapping[Any, np.ndarray]) -> np.ndarray:
 
 
 class Overlay(xr.backends.BackendArray):
-    """Later layers cover earlier ones, except where they have gaps. What none holds is a gap, or zero."""
+    """Later layers cover earlier ones, but for their gaps. What none holds is `blank`: a gap, or zero."""
 
-    def __init__(self, layers: Sequence[Layer], sizes: Mapping[Any, int], dtype: np.dtype) -> None:
+    def __init__(
+        self, layers: Sequence[Layer], sizes: Mapping[Any, int], dtype: np.dtype, blank: Any = None
+    ) -> None:
+        self.blank = _BLANKS.get(dtype.kind, 0) if blank is None else blank
         self.layers, self.dims, self.shape, self.dtype = layers, tuple(sizes), tuple(sizes.values()), dtype
 
     def to_variable(self, attrs: Mapping | None = None) -> xr.Variable:
@@ -70,7 +73,7 @@ class Overlay(xr.backends.BackendArray):
     def _read(self, key: tuple) -> np.ndarray:
         wanted = [np.arange(size)[part] for size, part in zip(self.shape, key, strict=True)]
         region = dict(zip(self.dims, map(np.atleast_1d, wanted), strict=True))
-        out = np.full([len(at) for at in region.values()], _BLANKS.get(self.dtype.kind, 0), self.dtype)
+        out = np.full([len(at) for at in region.values()], self.blank, self.dtype)
         for layer in self.layers:
             layer.paint(out, region)
         return out.reshape([len(at) for at in wanted if np.ndim(at)])

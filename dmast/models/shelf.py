@@ -18,9 +18,30 @@ TILES = "tiles"
 _ALIGNMENT = 8
 
 
+def pack(arrays: Mapping[str, np.ndarray]) -> tuple[dict[str, Any], np.ndarray]:
+    """Numeric arrays as one array of bytes, with an index of each one's type, shape and offset."""
+    index, parts, offset = {}, [], 0
+    for key, array in arrays.items():
+        array = np.asarray(array)
+        if array.dtype.kind not in "biufc":
+            raise TypeError(f"{key} is not numeric: {array.dtype}")
+        index[key] = {"dtype": array.dtype.str, "shape": list(array.shape), "offset": offset}
+        parts.append(array.tobytes() + bytes(-array.nbytes % _ALIGNMENT))
+        offset += len(parts[-1])
+    return index, np.frombuffer(b"".join(parts) or b"\0", np.uint8)
+
+
+def unpack(index: Any, content: np.ndarray) -> dict[str, np.ndarray]:
+    """Undo `pack`. The arrays are views of `content`."""
+    return {
+        key: np.frombuffer(content, part["dtype"], prod(part["shape"]), part["offset"]).reshape(part["shape"])
+        for key, part in index.items()
+    }
+
+
 @dataclass(frozen=True)
 class ZarrShelf:
-    """Each tile is one array of bytes. Its attribute `arrays` gives each part's type, shape and offset.
+    """Each tile is one packed array, with its index in the attribute `arrays`.
 
     A Zarr array for each part would cost an update more time than its arithmetic does.
     """
@@ -28,19 +49,12 @@ class ZarrShelf:
     store: Store
 
     def __setitem__(self, name: str, arrays: Mapping[str, np.ndarray]) -> None:
-        index, parts, offset = {}, [], 0
-        for key, array in arrays.items():
-            array = np.asarray(array)
-            if array.dtype.kind not in "biufc":
-                raise TypeError(f"{key} is not numeric: {array.dtype}")
-            index[key] = {"dtype": array.dtype.str, "shape": list(array.shape), "offset": offset}
-            parts.append(array.tobytes() + bytes(-array.nbytes % _ALIGNMENT))
-            offset += len(parts[-1])
+        index, content = pack(arrays)
         zarr.create_array(
             self.store,
             name=f"{TILES}/{name}",
-            data=np.frombuffer(b"".join(parts) or b"\0", np.uint8),
-            chunks=(max(offset, 1),),
+            data=content,
+            chunks=content.shape,
             compressors=BloscCodec(cname="lz4", clevel=1, shuffle="noshuffle"),
             attributes={"arrays": index},
             overwrite=True,
@@ -54,14 +68,7 @@ class ZarrShelf:
             return None
         if not packed.nchunks_initialized:  # Zarr would read it as zeros.
             raise DmastError(f"the model's tile {name} is lost; fit again with `dmast update STORE --refit`")
-        content = np.asarray(packed[...])
-        index: Any = packed.attrs["arrays"]
-        return {
-            key: np.frombuffer(content, part["dtype"], prod(part["shape"]), part["offset"]).reshape(
-                part["shape"]
-            )
-            for key, part in index.items()
-        }
+        return unpack(packed.attrs["arrays"], np.asarray(packed[...]))
 
     def load(self) -> dict[str, dict[str, np.ndarray]]:
         """All tiles, in memory."""

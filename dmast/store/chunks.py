@@ -28,3 +28,15 @@ def carried_chunks(shape: Sequence[int], limit: int = 8 * VALUES) -> tuple[int, 
     for axis in range(len(chunks)):
         chunks[axis] = max(1, min(chunks[axis], limit // math.prod(chunks[axis + 1 :])))
     return tuple(chunks)
+
+
+def regrown_chunks(chunks: Sequence[int], shape: Sequence[int], time: int) -> tuple[int, ...]:
+    """The chunks of a field that has grown to `shape`: the old ones, unless they are now far too small."""
+    cells = math.prod(size for axis, size in enumerate(chunks) if axis != time)
+    wider = [chunks[time] if axis == time else min(size, 128) for axis, size in enumerate(shape)]
+    if cells >= 1024 or math.prod(wider) < 4 * math.prod(chunks):
+        return tuple(chunks)
+    wider[time] = 1
+    wider = list(carried_chunks(wider, VALUES // SHORTEST))
+    wider[time] = SHORTEST
+    return tuple(wider)

@@ -1,15 +1,43 @@
-"""The subgroup of a store that holds its model."""
+"""The subgroup of a store that holds its model, and the facts that `dmast info` shows."""
 
-from typing import TYPE_CHECKING, Any
+import json
+from datetime import UTC, datetime
+from typing import Any
 
-from dmast.models.saving import write_state
+from dmast.blocks.budget import Memory
+from dmast.models.filler import Filler
+from dmast.models.saving import read_state, write_state
+from dmast.models.shelf import ZarrShelf
+from dmast.store.living import FACTS
+from dmast.store.output import Output
+from dmast.store.place import ROOT, Place
+from dmast.store.root import MODEL, read_root
 
-if TYPE_CHECKING:
-    from dmast.store.output import Output
 
-
-def write_model(output: "Output", filler: Any) -> None:
+def write_model(output: Output, filler: Filler) -> None:
     """Keep a fitted Filler, whose tiles are on `output.shelf`, with the result. NetCDF holds no model."""
     if not output.netcdf:
-        description, arrays = filler.state()
-        write_state(output.model, "Filler", {"description": description, "arrays": arrays})
+        save_model(output.draft, filler, {"updates": 0, "last_update": None})
+
+
+def save_model(place: Place, filler: Filler, facts: dict[str, Any]) -> None:
+    """Add all but its tiles, which are there already, to the model of the unpublished store at `place`."""
+    description, arrays = filler.state()
+    write_state((place / MODEL).zarr(), "Filler", {"description": description, "arrays": arrays})
+    facts = facts | {
+        "written": datetime.now(UTC).isoformat(),
+        "time": filler.time_,
+        "chosen_at": filler.chosen_at_,
+        # Strict JSON has no infinity, and a limit that is infinite is none.
+        "variables": json.loads(json.dumps(filler.summary()), parse_constant=lambda _: None),
+    }
+    group = read_root(place / MODEL)
+    group["attributes"][FACTS] = facts
+    (place / MODEL / ROOT).write(json.dumps(group).encode())
+
+
+def read_model(place: Place, memory: Memory = None) -> Filler:
+    """The store's Filler. Its tiles stay in the store, so it is good only until the store next changes."""
+    store = (place / MODEL).zarr(read_only=True)
+    _, state = read_state(store)
+    return Filler.from_state(state["description"], state["arrays"], ZarrShelf(store), memory)

@@ -19,15 +19,15 @@ from dmast.errors import DmastError
 from dmast.labels.redact import redact
 from dmast.models.shelf import ZarrShelf, new_shelf
 from dmast.store.arrays import Chunks, Sink, create_arrays, open_array
+from dmast.store.living import open_decoded
 from dmast.store.lock import WriteError
 from dmast.store.netcdf import write_netcdf
-from dmast.store.place import ROOT, SCRATCH, PathLike, Place
+from dmast.store.place import ROOT, SCRATCH, WORK, PathLike, Place
 from dmast.store.publish import Draft, scratch_beside, writing
 from dmast.store.root import MODEL, consolidate
 
 #: The global attribute that marks a result of dmast. Nothing without it is ever overwritten.
 MARK = "dmast_version"
-_WORK = f"{SCRATCH}work"
 NETCDF_SUFFIXES = (".nc", ".nc4", ".netcdf", ".cdf")
 
 Input = PathLike | xr.Dataset | xr.DataArray
@@ -57,7 +57,7 @@ class Output:
     @property
     def scratch(self) -> Store:
         """A store for working copies, which every worker sees. It is never published."""
-        return (self.draft / _WORK).zarr()
+        return (self.draft / WORK).zarr()
 
     def create(self, template: xr.Dataset, streamed: Chunks) -> dict[Any, Sink]:
         """Lay out the result, and return a sink for each variable in `streamed`.
@@ -87,7 +87,7 @@ class Output:
     def publish(self) -> None:
         if self._template is None:
             raise RuntimeError("Nothing was written to the output")
-        (self.draft / _WORK).remove()
+        (self.draft / WORK).remove()
         if not self.netcdf:
             consolidate(self.draft)
             self._store.publish()
@@ -119,9 +119,9 @@ def open_output(
     or if it holds one and `overwrite` is false.
     """
     place = Place.of(to, storage_options)
-    netcdf = os.fspath(to).rstrip("/").lower().endswith(NETCDF_SUFFIXES)
+    netcdf = _is_netcdf(to)
     with explaining(place):
-        _refuse_inputs(place, inputs)
+        refuse_inputs(place, inputs)
         with writing(place) as lock:
             _refuse_occupied(place, netcdf, overwrite)
             output = Output(place, netcdf)
@@ -141,6 +141,21 @@ def write_dataset(
     """Write all of `dataset` to `to`, under the rules of `open_output`."""
     with open_output(to, inputs, overwrite, storage_options) as output:
         output.write(dataset)
+
+
+def open_result(location: PathLike, storage_options: dict[str, Any] | None = None) -> xr.Dataset:
+    """Open a published result lazily, with Dask."""
+    place = Place.of(location, storage_options)
+    source: Any = place.zarr(read_only=True)
+    if _is_netcdf(location):
+        source = place.path if place.local else place.fs.open(place.path)
+    result = open_decoded(source, engine=None if _is_netcdf(location) else "zarr", chunks={})
+    result.encoding["source"] = place.path if place.local else str(place)
+    return result
+
+
+def _is_netcdf(location: PathLike) -> bool:
+    return os.fspath(location).rstrip("/").lower().endswith(NETCDF_SUFFIXES)
 
 
 @contextmanager
@@ -167,7 +182,7 @@ def _sources(item: Input) -> Iterator[str]:
         yield from glob.glob(os.fspath(item))
 
 
-def _refuse_inputs(place: Place, inputs: Iterable[Input]) -> None:
+def refuse_inputs(place: Place, inputs: Iterable[Input]) -> None:
     for source in (source for item in inputs for source in _sources(item)):
         if "://" in source and not source.startswith("file://"):
             if place.local:

@@ -15,6 +15,8 @@ from dmast.labels.redact import redact
 PathLike = str | os.PathLike[str]
 ROOT = "zarr.json"
 SCRATCH = ".dmast-"
+#: The folder of an unpublished store that holds working copies.
+WORK = f"{SCRATCH}work"
 
 
 @dataclass(frozen=True)

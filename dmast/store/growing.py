@@ -1,0 +1,156 @@
+"""Give a store its merged labels: in place where they only append, else as a new store beside it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import cftime
+import numpy as np
+import xarray as xr
+import zarr
+from zarr.abc.store import Store
+
+from dmast.models.filling.outputs import SUFFIXES
+from dmast.store.arrays import create_arrays, holds_dates, open_array, quietly
+from dmast.store.blockwise import Block, Runner, cut, runs
+from dmast.store.chunks import carried_chunks, regrown_chunks
+from dmast.store.journal import Journal
+from dmast.store.merge import Merge
+from dmast.store.place import Place
+from dmast.store.publish import Draft
+from dmast.store.root import MODEL, consolidate, read_root
+
+_TICKS = {"microseconds": "us", "nanoseconds": "ns"}
+
+
+@dataclass(frozen=True)
+class Staged:
+    """The next state of a store, unseen until `publish`."""
+
+    place: Place  # holds what has been written
+    store: Store  # shows all of the next state
+    root: Callable[[], dict[str, Any]]
+    commit: Callable[[], None]
+
+    def publish(self, attributes: dict[str, Any]) -> None:
+        root = self.root()
+        consolidate(self.place, root | {"attributes": root["attributes"] | attributes})
+        self.commit()
+
+
+def stage(merged: Merge, run: Runner, keep_filled: bool) -> Staged:
+    """Lay out the merged store: labels, carried variables, and with `keep_filled` the fields as they were."""
+    filled = merged.filled()
+    chunks = _field_chunks(merged, filled)
+    with quietly():
+        if _fits_in_place(merged, filled, chunks):
+            return _append(merged, filled, run)
+        return _rewrite(merged, filled, chunks, run, keep_filled)
+
+
+def _field_chunks(merged: Merge, filled: xr.Dataset) -> dict[str, tuple[int, ...]]:
+    old, time = merged.stored.dataset, merged.stored.time
+    return {
+        name + part: regrown_chunks(
+            old[name].encoding["chunks"], filled[name].shape, old[name].get_axis_num(time)
+        )
+        for name in merged.stored.names
+        for part in SUFFIXES
+    }
+
+
+def _fits_in_place(merged: Merge, filled: xr.Dataset, chunks: dict[str, tuple[int, ...]]) -> bool:
+    if not all(axis.appends for axis in merged.alignment.axes.values()):
+        return False
+    for name, old in merged.stored.dataset.variables.items():
+        new = filled.variables[name]
+        if name in chunks and chunks[str(name)] != tuple(old.encoding["chunks"]):
+            return False
+        if old.dtype.kind == "m" or holds_dates(old):
+            tick = _tick(old)
+            if tick is None or (new.dtype.kind != "O" and np.any(_rounded(new.values, tick) < new.values)):
+                return False
+        elif old.dtype != new.dtype and new.dtype.kind != "O":
+            return False
+    return True
+
+
+def _tick(stored: xr.Variable) -> str | None:
+    """NumPy's name for the unit in which times are stored, if they are stored as `create_arrays` does it."""
+    unit, _, origin = str(stored.encoding.get("units")).partition(" since ")
+    ours = stored.encoding.get("dtype") == np.int64 and origin in (
+        "",
+        "1970-01-01",
+        "1970-01-01 00:00:00.000000",
+    )
+    return _TICKS.get(unit) if ours else None
+
+
+def _rounded(times: np.ndarray, tick: str) -> np.ndarray:
+    return times.astype(f"{times.dtype.kind}8[{tick}]")
+
+
+def _encoded(values: np.ndarray, encoding: dict[str, Any]) -> np.ndarray:
+    if values.dtype.kind in "mM":
+        return _rounded(values, encoding["tick"]).view(np.int64)
+    if encoding["tick"]:
+        return np.asarray(cftime.date2num(values, encoding["units"], encoding["calendar"]), np.int64)
+    return values
+
+
+def _copy(shared: tuple[xr.Variable, zarr.Array, dict[str, Any]], block: Block) -> None:
+    variable, array, encoding = shared
+    array[block] = _encoded(variable[block].values, encoding)
+
+
+def _append(merged: Merge, filled: xr.Dataset, run: Runner) -> Staged:
+    stored, time = merged.stored, merged.stored.time
+    journal = Journal(stored.place)
+    store = journal.overlay()
+    fields = {name + part for name in stored.names for part in SUFFIXES}
+    for name, old in stored.dataset.variables.items():
+        new = filled.variables[name]
+        parts = {
+            dim: [slice(old.sizes[dim], size)] for dim, size in new.sizes.items() if size > old.sizes[dim]
+        }
+        if name in fields:
+            # Filling writes the new steps. New cells' old steps read as NaN unwritten, but need their flag.
+            parts = {dim: at for dim, at in parts.items() if dim != time and new.dtype.kind == "i"}
+        elif time in old.dims and name != time:
+            parts[time] = runs(merged.touched)
+        if new.shape == old.shape and not any(parts.values()):
+            continue
+        array = open_array(store, name)
+        if new.shape != old.shape:
+            array.resize(new.shape)
+        encoding = {key: old.encoding.get(key) for key in ("units", "calendar")} | {"tick": _tick(old)}
+        for dim, part in ((dim, part) for dim, slices in parts.items() for part in slices):
+            region = [part if own == dim else slice(0, size) for own, size in new.sizes.items()]
+            run("growing", _copy, (new, array, encoding), cut(region, array.chunks))
+    return Staged(journal.files, store, lambda: read_root(stored.place), lambda: journal.commit(MODEL))
+
+
+def _rewrite(
+    merged: Merge, filled: xr.Dataset, chunks: dict[str, tuple[int, ...]], run: Runner, keep_filled: bool
+) -> Staged:
+    draft = Draft(merged.stored.place)
+    streamed = chunks | {
+        name: carried_chunks(variable.shape)
+        for name, variable in filled.variables.items()
+        if name not in chunks
+        and variable.dtype.kind in "iuf"
+        and variable.ndim > 1
+        and math.prod(variable.shape)
+    }
+    store = draft.place.zarr()
+    for name, sink in create_arrays(store, filled, streamed).items():
+        region = [slice(0, size) for size in sink.array.shape]
+        if keep_filled or name not in chunks:
+            run(
+                "copying",
+                _copy,
+                (filled.variables[name], sink.array, {"tick": None}),
+                cut(region, sink.array.chunks),
+            )
+    return Staged(draft.place, store, lambda: read_root(draft.place), draft.publish)

@@ -1,0 +1,67 @@
+"""Open a store that `dmast.fill` wrote, with its model."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import xarray as xr
+
+from dmast.errors import DmastError
+from dmast.models.saving import FORMAT_VERSION, MODEL_ATTRIBUTE
+from dmast.store.place import Place
+from dmast.store.root import MODEL, read_root
+
+#: The attribute of the model's group that holds what `dmast info` shows.
+FACTS = "dmast_store"
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """A store as last published. `dataset` is lazy, without Dask."""
+
+    place: Place
+    dataset: xr.Dataset
+    facts: dict[str, Any]
+
+    @property
+    def names(self) -> list[str]:
+        """The filled variables."""
+        return list(self.facts["variables"])
+
+    @property
+    def time(self) -> str:
+        return str(self.facts["time"])
+
+
+def read_facts(place: Place) -> dict[str, Any]:
+    """What the store says of itself. Raises unless it is a store whose format this dmast knows."""
+    if not place.exists():
+        raise DmastError(f"there is no store at {place}; make one with `dmast fill INPUT -o {place}`")
+    try:
+        attributes = read_root(place / MODEL)["attributes"]
+        version = attributes[MODEL_ATTRIBUTE]["format_version"]
+        if version == FORMAT_VERSION:
+            return dict(attributes[FACTS])
+    except (FileNotFoundError, NotADirectoryError, KeyError, TypeError, ValueError):
+        raise DmastError(
+            f"{place} is not a dmast store with a model; make one with `dmast fill INPUT -o STORE.zarr`"
+        ) from None
+    raise DmastError(
+        f"{place} has format version {version}, and this dmast reads version {FORMAT_VERSION}; upgrade dmast"
+    )
+
+
+def open_store(place: Place) -> Stored:
+    facts = read_facts(place)
+    options = {"engine": "zarr", "zarr_format": 3, "cache": False, "create_default_indexes": False}
+    return Stored(place, open_decoded(place.zarr(read_only=True), **options), facts)
+
+
+def open_decoded(source: Any, **options: Any) -> xr.Dataset:
+    """Open what dmast wrote. Times that xarray cannot decode stay numbers, as they were in the input."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about byte strings, and dates that need cftime
+        try:
+            return xr.open_dataset(source, **options)
+        except (ValueError, OverflowError):
+            return xr.open_dataset(source, decode_times=False, **options)

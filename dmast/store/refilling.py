@@ -1,0 +1,117 @@
+"""Take a store's model through a merge, and fill the steps that it touches."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+import zarr
+
+from dmast.labels.times import to_days
+from dmast.models.filler import Filler
+from dmast.models.filling.outputs import SUFFIXES
+from dmast.models.filling.results import attributes
+from dmast.models.shelf import new_shelf
+from dmast.store.arrays import open_array
+from dmast.store.blockwise import Runner, runs
+from dmast.store.growing import Staged
+from dmast.store.merge import Merge
+from dmast.store.place import WORK
+from dmast.store.root import MODEL
+from dmast.store.windows import READ, read_steps, refilled_steps
+
+_SMALL_BYTES = 2**26  # a window of up to this size is read once, and needs no cluster
+
+
+@dataclass(frozen=True)
+class _Shifted:
+    """A stored array, addressed from the first step of a window."""
+
+    array: zarr.Array
+    axis: int
+    first: int
+
+    def __setitem__(self, region: tuple[slice, ...], values: np.ndarray) -> None:
+        steps = slice(region[self.axis].start + self.first, region[self.axis].stop + self.first)
+        self.array[(*region[: self.axis], steps, *region[self.axis + 1 :])] = values
+
+
+def advance(merged: Merge, filler: Filler, staged: Staged, run: Runner) -> tuple[Filler, int]:
+    """Learn the new steps, and fill round all that changed. Returns the new model and the steps filled."""
+    time, max_gap = merged.stored.time, filler.max_gap_days_
+    days = to_days(merged.observed[time])
+    refilled = refilled_steps(merged.touched if merged.touched.size else merged.last, days, max_gap)
+    steps = read_steps(refilled, days, max_gap)
+    window = _window(merged, steps, run)
+    shelf = new_shelf((staged.place / MODEL).zarr())
+    filler = filler.advance(
+        window, np.isin(steps, merged.added), merged.moved, shelf, merged.joining, run.progress
+    )
+    arrays = _arrays(merged, staged)
+    chunks = _chunks(merged, arrays)
+    for part in _aligned(runs(refilled), max(own[time] for own in chunks.values())):
+        near = read_steps(np.arange(part.start, part.stop), days, max_gap)
+        first, offset = int(near[0]), int(np.searchsorted(steps, near[0]))
+        sinks = {
+            name: _Shifted(array, merged.stored.dataset[name].get_axis_num(time), first)
+            for name, array in arrays.items()
+        }
+        length = part.stop - part.start
+        uncut = {name: own | {time: length} for name, own in chunks.items()} if length <= READ else chunks
+        context = window.isel({time: slice(offset, offset + len(near))})
+        filler.complete_into(
+            context, sinks, uncut, slice(part.start - first, part.stop - first), run.progress
+        )
+    return filler, len(refilled)
+
+
+def _aligned(parts: list[slice], chunk: int) -> list[slice]:
+    """Split runs of steps so that each starts at a chunk's border, or is written by one task in time."""
+    aligned = []
+    for part in parts:
+        border = -(-part.start // chunk) * chunk
+        if part.stop - part.start > READ and part.start < border < part.stop:
+            aligned += [slice(part.start, border), slice(border, part.stop)]
+        else:
+            aligned.append(part)
+    return aligned
+
+
+def refit(merged: Merge, filler: Filler, settings: dict[str, Any], staged: Staged, run: Runner) -> Filler:
+    """Choose and fit a new model on all observations, and fill every step."""
+    if merged.moved:  # The masks and the days of joining follow the labels; the tiles need not.
+        bare = Filler.from_state(*filler.state(), {}, filler.memory)
+        last = _window(merged, merged.last, run)
+        filler = bare.advance(last, np.zeros(1, bool), merged.moved, {}, merged.joining)
+    filler = filler.fresh_copy()
+    vars(filler).update(settings)
+    shelf, scratch = new_shelf((staged.place / MODEL).zarr()), staged.place / WORK
+    filling = filler.fit_for_filling(filler.read(merged.observed), shelf, scratch.zarr(), run.progress)
+    arrays = _arrays(merged, staged)
+    filling.write(arrays, _chunks(merged, arrays))
+    scratch.remove()
+    for name, summary in filler.summary().items():
+        kept = {key: value for key, value in arrays[name].attrs.items() if not key.startswith("dmast_")}
+        arrays[name].attrs.put(kept | dict(attributes(summary)))
+    return filler
+
+
+def _window(merged: Merge, steps: np.ndarray, run: Runner) -> xr.Dataset:
+    stored = merged.stored
+    unused = [name for name, v in merged.observed.data_vars.items() if stored.time in v.dims]
+    window = merged.observed.drop_vars(set(unused) - set(stored.names)).isel({stored.time: steps})
+    if sum(window[name].nbytes for name in stored.names) <= min(_SMALL_BYTES, run.budget.room() // 8):
+        return window.assign({name: window.variables[name].compute() for name in stored.names})
+    return window
+
+
+def _arrays(merged: Merge, staged: Staged) -> dict[str, zarr.Array]:
+    names = [name + suffix for name in merged.stored.names for suffix in SUFFIXES]
+    return {name: open_array(staged.store, name) for name in names}
+
+
+def _chunks(merged: Merge, arrays: dict[str, zarr.Array]) -> dict[str, dict[Any, int]]:
+    return {
+        name: dict(zip(merged.observed[name].dims, arrays[name].chunks, strict=True))
+        for name in merged.stored.names
+    }
