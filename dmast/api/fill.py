@@ -11,7 +11,6 @@ from dmast.blocks.running import Progress
 from dmast.blocks.slabs import UNIT, slab_unit
 from dmast.blocks.workers import Findable, check_workers
 from dmast.labels import Data, history_line
-from dmast.labels.opening import decode
 from dmast.models.filler import Filler
 from dmast.models.filling.outputs import SUFFIXES
 from dmast.models.filling.plans import Plans
@@ -59,13 +58,13 @@ def fill(
         filling = filler.fit_for_filling(clean, progress=progress)
         result, counts = filling.labelled(filling.arrays(), history), filling.counts
     else:
-        from dmast.store.output import open_output  # only a stored result needs NetCDF and locks
+        from dmast.store.output import open_output, open_result  # only a stored result needs NetCDF and locks
 
         with open_output(to, clean.paths, overwrite, storage_options) as output:
             output.shelf  # noqa: B018  Making it makes the folder that the workers must find.
             _check_cluster(clean, output.draft)
             counts = fill_into(output, clean, filler, progress, history)
-        result = _reopen(output)
+        result = open_result(to, storage_options)
     if counts:
         result.encoding["counts"] = counts
     return result
@@ -81,7 +80,7 @@ def plan_fill(data: Any, to: PathLike | None = None, **settings: Any) -> Plans:
 def fill_into(
     output: "Output", data: Any, filler: Filler, progress: Progress | None = None, history: str | None = None
 ) -> dict[str, dict[str, int]]:
-    """Fit `filler`, and write the result and the model into an open output. Return the counts of the flags."""
+    """Fit `filler`, and write the result and the model into an open output. Return the flags' counts."""
     from dmast.store.model import write_model
 
     clean = filler.read(data)
@@ -103,20 +102,6 @@ def _check_cluster(data: Data, *places: Findable) -> None:
     if any(cube.backing != "memory" for cube in data.cubes):
         files = data.paths[:1] + data.paths[-1:] if any(c.backing == "file" for c in data.cubes) else ()
         check_workers(active_client(), [*files, *places])
-
-
-def _reopen(output: "Output") -> xr.Dataset:
-    place = output.place
-    if output.netcdf:
-        raw = xr.open_dataset(
-            place.path if place.local else place.fs.open(place.path), decode_cf=False, chunks={}
-        )
-    else:
-        raw = xr.open_zarr(place.zarr(read_only=True), decode_cf=False)
-    result = decode(raw, times=True)
-    for part in (result, *result.data_vars.variables.values()):
-        part.encoding["source"] = place.path if place.local else str(place)
-    return result
 
 
 def _chunks(data: Data, group: Group) -> Mapping[str, int]:

@@ -100,15 +100,15 @@ class Blender:
     def add(
         self, tile: Tile, arrays: Sequence[np.ndarray]
     ) -> Iterator[tuple[tuple[range, ...], list[np.ndarray] | None]]:
-        """Add a tile's arrays, or none if it has no gaps. Yield finished blocks, with None for an idle one."""
+        """Add a tile's arrays, or none if it has no gaps. Yield the finished blocks with their sums."""
         for shares in self._parts(tile):
             block = tuple(share.block for share in shares)
             if arrays:
                 if block not in self._sums:
                     self._sums[block] = [np.zeros((*a.shape[:2], *map(len, block)), a.dtype) for a in arrays]
                 weight = math.prod(np.ix_(*(share.weight for share in shares)), start=np.ones(()))
-                source = (..., *(share.source for share in shares))
-                target = (..., *(share.target for share in shares))
+                source: tuple = (..., *(share.source for share in shares))
+                target: tuple = (..., *(share.target for share in shares))
                 for total, array in zip(self._sums[block], arrays, strict=True):
                     total[target] += array[source] * weight.astype(array.dtype)
             self._due[block] -= 1

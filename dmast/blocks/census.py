@@ -7,8 +7,8 @@ import numpy as np
 
 _KEPT = 5  # distinct values at each end
 _CACHED_VALUES = 2**18
-_MARKERS = (99, 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 999999, 9999999, 8888, 888)
-_MARKERS += (127, 128, 255, 32767, 32768, 65535, 2147483647, 2147483648)
+_MARKERS = [99, 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 999999, 9999999, 8888, 888]
+_MARKERS += [127, 128, 255, 32767, 32768, 65535, 2147483647, 2147483648]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +27,15 @@ class Extremes:
         values, places = np.unique(np.concatenate([self.values, other.values]), return_inverse=True)
         counts = np.bincount(places, np.concatenate([self.counts, other.counts])).astype(np.int64)
         return Extremes(_ends(values), _ends(counts), self.total + other.total)
+
+    def updated(self, window: "Extremes", fresh: int) -> "Extremes":
+        """These and a window's, of whose observations only `fresh` have not been counted before."""
+        values = np.union1d(self.values, window.values)
+        old, new = np.zeros((2, len(values)), np.int64)
+        old[np.searchsorted(values, self.values)] = self.counts
+        new[np.searchsorted(values, window.values)] = window.counts
+        counts = np.maximum(old + new * fresh // max(window.total, 1), new)
+        return Extremes(_ends(values), _ends(counts), max(self.total + fresh, window.total))
 
     def including(self, values: np.ndarray, observed: int) -> "Extremes":
         """These and `values`, which has NaN for gaps. Only values that may be extreme are sorted."""

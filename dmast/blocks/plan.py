@@ -24,6 +24,8 @@ from dmast.errors import DmastError
 MOST_PASSES = 3.6
 _READ_COPIES = 3  # of a piece, while it is decompressed, decoded and cleaned
 _CENSUS_VALUES, _STAGING_VALUES, _LAZY_CHUNK_BYTES = 2**23, 2**26, 2**28
+_SAMPLE_STEPS = 96
+_WORK_BYTES = 12_000_000  # what the numerics take however small the tile
 _STAGED_CHUNK = (16, 1, 1, 128, 128)
 # Nanoseconds. Reading the source is charged more than a disk takes, since it may be far away.
 _SOLVE_COST, _SOURCE_COST, _STAGED_COST, _TASK_COST = 40, 30, 3, 2e6
@@ -55,9 +57,9 @@ class Job:
         return _READ_COPIES * self.itemsize * math.prod(piece_shape(self.shape, self.chunks, PIECE_VALUES))
 
     def work_bytes(self, steps: int) -> int:
-        """One tile at work: the numerics, its values, its results, and its model before and after."""
-        per_value = WORK_BYTES_PER_VALUE + 2 * self.itemsize + 4
-        return self.tile_cells * (steps * per_value + 2 * self.model_bytes)
+        """One tile at work: the numerics, its values, and its model before and after."""
+        per_value = WORK_BYTES_PER_VALUE + 2 * self.itemsize
+        return _WORK_BYTES + self.tile_cells * (steps * per_value + 2 * self.model_bytes)
 
 
 @dataclass(frozen=True)
@@ -187,11 +189,12 @@ def _staged_chunks(shape: Sequence[int], box: Sequence[int]) -> tuple[int, ...]:
 def sample_shape(job: Job) -> tuple[int, int]:
     """How many blocks, of how many steps, the model is chosen on."""
     steps, tiles = job.shape[0], math.prod(len(axis.spans) for axis in job.tiling)
-    affordable = max(SAMPLE_VALUES // job.tile_cells, 16)
+    affordable = SAMPLE_VALUES / job.tile_cells
     if tiles == 1 and steps <= 1.25 * affordable:
         return 1, steps
-    count = min(max(round(affordable / min(steps, 40)), 1), 4, tiles * max(steps // 40, 1))
-    return count, min(affordable // count, steps)
+    least = min(steps, _SAMPLE_STEPS, max(round(2 * affordable), 16))
+    count = min(max(round(affordable / least + 0.45), 1), 4, tiles * (steps // least))
+    return count, min(max(int(affordable / count), least), steps)
 
 
 def plan_choose(job: Job, budget: Budget) -> Pass:

@@ -102,7 +102,8 @@ def compact(positions: np.ndarray) -> slice | np.ndarray:
 def pick(values: np.ndarray, index: Sequence[np.ndarray]) -> np.ndarray:
     """Select positions along each of the last axes of `values`."""
     parts = [compact(positions) for positions in index]
-    values = values[..., *(part if isinstance(part, slice) else slice(None) for part in parts)]
+    slices: tuple = (..., *(part if isinstance(part, slice) else slice(None) for part in parts))
+    values = values[slices]
     for axis, part in enumerate(parts, values.ndim - len(parts)):
         if not isinstance(part, slice):
             values = values[(slice(None),) * axis + (part,)]

@@ -9,6 +9,7 @@ from dmast.errors import DmastError
 from dmast.labels import Data, history_line, read
 from dmast.models.filling import matching
 from dmast.models.filling.base import FillerBase
+from dmast.models.shelf import pack, unpack
 
 
 class Filler(FillerBase):
@@ -123,10 +124,12 @@ class Filler(FillerBase):
         description, arrays = self.state()
         shelf: Any = self.shelf_
         tiles = shelf if isinstance(shelf, dict) else shelf.load()
-        return {"description": description, "arrays": arrays, "tiles": tiles, "recent": self.recent_}
+        packed = {name: pack(tile) for name, tile in tiles.items()}
+        return {"description": description, "arrays": arrays, "tiles": packed, "recent": self.recent_}
 
     def _restore(self, state: dict[str, Any]) -> None:
-        self._adopt(state["description"], state["arrays"], state["tiles"])
+        shelf = {name: unpack(*packed) for name, packed in state["tiles"].items()}
+        self._adopt(state["description"], state["arrays"], shelf)
         self.recent_ = state["recent"]
 
     def _summary(self) -> str:

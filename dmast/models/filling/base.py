@@ -110,7 +110,9 @@ class FillerBase(Estimator):
         """
         options, shelf = self._options(data.fields), {} if shelf is None else shelf
         started = self._start(data, shelf, scratch is not None, progress)
-        counted = [fitting.count(session, group, planned, scratch) for session, group, planned in started]
+        counted = [
+            fitting.count(session, group, planned, options, scratch) for session, group, planned in started
+        ]
         parts = [
             (session, fitting.fit_group(session, group, planned, census, data.year, options, shelf))
             for (session, _, planned), (group, census) in zip(started, counted, strict=True)
@@ -140,7 +142,7 @@ class FillerBase(Estimator):
         grown = self._grown(data, moved or {}, float(data.days[fresh.argmax()]) if since is None else since)
         sessions = open_sessions([cube for cube, *_ in grown], data.days, self.memory, progress)
         parts = [
-            (session, fitting.recount(session, group, options, shelf))
+            (session, fitting.recount(session, group, options, shelf, fresh))
             for session, (_, group, _) in zip(sessions, grown, strict=True)
         ]
         for (session, group), (*_, ancestry) in zip(parts, grown, strict=True):
@@ -170,9 +172,8 @@ class FillerBase(Estimator):
 
     def fresh_copy(self) -> Self:
         """A Filler with these settings, masks and days of joining, that has learned nothing."""
-        filler = type(self)(
-            **self.get_params() | {"mask": None, "variables": list(self.names_), "time": self.time_}
-        )
+        filler = type(self)(**self.get_params())
+        filler.mask, filler.variables, filler.time = None, list(self.names_), self.time_
         filler._template = self.groups_
         return filler
 

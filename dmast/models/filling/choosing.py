@@ -62,7 +62,7 @@ def _samples(shared: _Choosing) -> list[Block]:
         index = tile_index(tiling, tile)
         region = read_region(shared.tiles.source, steps, [np.unique(at) for at in index])
         block = shared.tiles.block(region, steps, tile)
-        observed = np.count_nonzero(block.values == block.values)
+        observed = int(np.count_nonzero(block.values == block.values))
         good += observed >= 0.2 * density * len(steps) * pick(seen, index).sum()
         if observed:
             found = sorted([*found, (observed, block)], key=lambda pair: -pair[0])[: shared.samples]

@@ -1,7 +1,7 @@
 """The third pass: solve each tile of a slab, cross-fade the tiles, and finish the blocks of the output."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 
@@ -14,7 +14,7 @@ from dmast.blocks.running import each
 from dmast.blocks.slabs import Slab
 from dmast.blocks.tiling import Tile, tile_index
 from dmast.labels import Flag
-from dmast.models.filling.state import Limits, Shelf, with_limits
+from dmast.models.filling.state import Limits, Shelf
 from dmast.models.filling.tiles import Tiles
 
 #: Values, errors and flags, each of (steps, variables, levels, *space).
@@ -77,7 +77,7 @@ def _solve(shared: Completing, region: Region, slab: Slab, tile: Tile) -> tuple[
         estimate, error = np.full_like(values, np.nan), np.full(values.shape, np.nan, np.float32)
     else:
         assert group.choices is not None
-        choices = with_limits(group.choices, limits)
+        choices = replace(group.choices, limits=limits)
         estimate, error = (array[own] for array in complete(TileModel.from_arrays(arrays), block, choices))
     for variable, (mean, deviation) in enumerate(group.typical):
         if np.isnan(estimate[0, variable]).any():  # the tile has never seen this variable
@@ -101,7 +101,7 @@ def _finish(
     sums: list[np.ndarray] | None,
     counts: np.ndarray,
 ) -> Filled:
-    """Put the observations back, blank what is not to be filled, and set the flags and add to their counts."""
+    """Put the observations back, blank what is not to be filled, and set and count the flags."""
     index = [np.arange(part.start, part.stop) for part in block]
     observations = region.take(slab.steps, index)
     values, error = sums or (np.zeros_like(observations), np.zeros(observations.shape, np.float32))

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 import numpy as np
 import zarr
 from zarr.abc.store import Store
 
-from dmast.blocks.census import Census
+from dmast.blocks.census import Census, Extremes
 from dmast.blocks.plan import Pass
 from dmast.blocks.regions import Region, Source, Stored, read_region
 from dmast.errors import DmastError
@@ -25,7 +26,7 @@ class _Counting:
 def new_copy(session: Session, scratch: Store, name: str, chunks: tuple[int, ...]) -> zarr.Array:
     """An uncompressed array for the census to copy the source to."""
     shape, dtype = session.cube.shape, session.cube.dtype
-    config: dict = {"write_empty_chunks": True}
+    config: Any = {"write_empty_chunks": True}
     return zarr.create_array(
         scratch, name=name, shape=shape, dtype=dtype, chunks=chunks, compressors=None, config=config
     )
@@ -57,11 +58,19 @@ def _count(shared: _Counting, box: tuple[slice, ...]) -> tuple[tuple[slice, ...]
     return box, Census.of(values, None if shared.excluded is None else shared.excluded[box[1:]])
 
 
-def refuse_markers(group: Group) -> None:
+def refuse_markers(group: Group, limits: dict[str, tuple[float, float]]) -> None:
+    """Refuse a value that looks like a mark for gaps, unless the user's own `limits` close round it."""
     for name, extremes in zip(group.names, group.extremes, strict=True):
         if found := extremes.marker():
-            value, count, low, high = found
-            raise DmastError(
-                f"{name} holds {value:.7g} ({count:,} times), far from its other values, {low:.4g} to "
-                f"{high:.4g}; mark it as a gap with --missing {value:.7g} (missing={value:.7g})"
-            )
+            if name in limits and -np.inf < limits[name][0] <= found[0] <= limits[name][1] < np.inf:
+                continue
+            refuse_marker(name, extremes, ", or if it is real, give both --limits (limits=)")
+
+
+def refuse_marker(name: str, extremes: Extremes, alternative: str = "") -> None:
+    if found := extremes.marker():
+        value, count, low, high = found
+        raise DmastError(
+            f"{name} holds {value:.7g} ({count:,} times), far from its other values, {low:.4g} to "
+            f"{high:.4g}; mark it as a gap with --missing {value:.7g} (missing={value:.7g}){alternative}"
+        )

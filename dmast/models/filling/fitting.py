@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from zarr.abc.store import Store
 
-from dmast.algebra.gapfill import HALO_STEPS, MODEL_BYTES_PER_CELL, Record
+from dmast.algebra.gapfill import HALO_STEPS, Record, largest_rank, model_bytes_per_cell
 from dmast.blocks import tiling
 from dmast.blocks.census import Census, Extremes
 from dmast.blocks.plan import Job, Plan, plan, plan_census, plan_learn, require
@@ -20,9 +20,7 @@ from dmast.models.filling.counting import new_copy, refuse_markers, take_census
 from dmast.models.filling.learning import Earlier, learn_models
 from dmast.models.filling.options import Options
 from dmast.models.filling.session import Session
-from dmast.models.filling.state import Group, Shelf, with_limits
-
-_USUAL_MODEL_BYTES = 160  # for each cell, until the model has been chosen
+from dmast.models.filling.state import Group, Shelf
 
 
 def new_group(number: int, cube: Cube, options: Options, earlier: Group | None = None) -> Group:
@@ -70,12 +68,13 @@ def cut_slabs(
     """The slabs of `steps`, by default all, cut at multiples of `unit` from the first."""
     steps = range(len(session.days)) if steps is None else steps
     runs = cut_steps(steps, group.slab, unit or slab_unit(group.slab))
-    empty = np.zeros(len(session.days), bool) if session.empty is None else session.empty.all(axis=1)
-    return surround(runs, session.days, HALO_STEPS, empty, options.max_gap)
+    empty = np.zeros((len(session.days), 1), bool) if session.empty is None else session.empty
+    return surround(runs, session.days, HALO_STEPS, np.asarray(empty.all(axis=1)), options.max_gap)
 
 
-def job_of(session: Session, group: Group, slabs: list[Slab], shelf: Shelf | None) -> Job:
-    model_bytes = _USUAL_MODEL_BYTES if group.choices is None else MODEL_BYTES_PER_CELL(group.choices)
+def job_of(session: Session, group: Group, slabs: list[Slab], shelf: Shelf | None, rank: int = 0) -> Job:
+    """The shapes of the group's work. `rank` stands in for the model's until that has been chosen."""
+    model_bytes = model_bytes_per_cell(rank if group.choices is None else group.choices.rank)
     return session.job(group, slabs, model_bytes, models_held=isinstance(shelf, dict))
 
 
@@ -83,33 +82,40 @@ def plan_fit(
     sessions: list[Session], groups: list[Group], options: Options, shelf: Shelf | None, scratch: bool
 ) -> list[Plan]:
     """The plan of each group, which leaves room for what the others keep in memory meanwhile."""
-    jobs = [job_of(s, g, cut_slabs(s, g, options), shelf) for s, g in zip(sessions, groups, strict=True)]
+    jobs = []
+    for session, group in zip(sessions, groups, strict=True):
+        rank = largest_rank(options.settings, len(session.days), math.prod(a.widest for a in group.tiling))
+        jobs.append(job_of(session, group, cut_slabs(session, group, options), shelf, rank))
     held = sum(job.held for job in jobs)
     for session, job in zip(sessions, jobs, strict=True):
         session.elsewhere = held - job.held
     return [plan(replace(job, held=held), s.budget, scratch) for s, job in zip(sessions, jobs, strict=True)]
 
 
-def count(session: Session, group: Group, planned: Plan, scratch: Store | None) -> tuple[Group, Census]:
+def count(
+    session: Session, group: Group, planned: Plan, options: Options, scratch: Store | None
+) -> tuple[Group, Census]:
     """Take the census of a new group, and refuse data that cannot be fitted."""
     copy = None
     if planned.staged is not None and scratch is not None:
         copy = new_copy(session, scratch, f"source-{group.number}", planned.staged)
     census = take_census(session, group, planned.census, copy)
-    group = _counted(group, census)
+    group = _counted(group, census, options)
     if not census.counts.any():
         where = "" if group.excluded is None else " inside the mask"
         raise DmastError(
-            f"there is no valid value{where} in {', '.join(group.names)}: all {census.seen.size * len(census.counts):,} "
-            "are gaps; check the input, or name other fields with --var (variables=)"
+            f"there is no valid value{where} in {', '.join(group.names)}; "
+            "check the input, or name other fields with --var (variables=)"
         )
     return group, census
 
 
-def _counted(group: Group, census: Census) -> Group:
-    extremes = tuple(old + new for old, new in zip(group.extremes, census.extremes, strict=True))
+def _counted(group: Group, census: Census, options: Options, fresh: np.ndarray | None = None) -> Group:
+    """The group with a census taken in, of which only the `fresh` steps, if any, are new to it."""
+    news = census.counts[slice(0) if fresh is None else fresh].sum(axis=0).tolist()
+    extremes = tuple(map(Extremes.updated, group.extremes, census.extremes, news))
     group = replace(group, seen=group.seen | census.seen, extremes=extremes)
-    refuse_markers(group)
+    refuse_markers(group, options.limits)
     return group
 
 
@@ -134,23 +140,26 @@ def fit_group(
 def learn_group(
     session: Session, group: Group, options: Options, shelf: Shelf, earlier: Earlier | None
 ) -> None:
-    """Put the group's tiles on `shelf`: learned from all steps, or the `earlier` ones from the fresh steps."""
+    """Put the group's tiles on `shelf`: new ones, or the `earlier` ones after the fresh steps."""
     slabs = cut_slabs(session, group, options)
     job = job_of(session, group, slabs, shelf)
     how = plan_learn(job, session.budget)
     require(job, session.budget, how)
-    in_order = earlier is not None or options.settings.forgetting < 1
-    learn_models(session, group, slabs, how, shelf, in_order, earlier)
+    if earlier is None and options.settings.forgetting < 1:  # forgetting needs the steps as a stream
+        earlier = Earlier({}, np.ones(len(session.days), bool))
+    learn_models(session, group, slabs, how, shelf, earlier)
 
 
-def recount(session: Session, group: Group, options: Options, shelf: Shelf) -> Group:
+def recount(
+    session: Session, group: Group, options: Options, shelf: Shelf, fresh: np.ndarray | None = None
+) -> Group:
     """Take the census of later data, and widen the group's limits where those data pass them."""
     job = job_of(session, group, cut_slabs(session, group, options), shelf)
     how = plan_census(job, session.budget)
     require(job, session.budget, how, plan_learn(job, session.budget))
-    group = _counted(group, take_census(session, group, how))
+    group = _counted(group, take_census(session, group, how), options, fresh)
     assert group.choices is not None
-    return replace(group, choices=with_limits(group.choices, group.limits(options.limits)))
+    return replace(group, choices=replace(group.choices, limits=group.limits(options.limits)))
 
 
 def grow_group(
@@ -191,4 +200,4 @@ def grow_group(
 def _moved(array: np.ndarray, axes: list[np.ndarray], new: float) -> np.ndarray:
     """The array with its last axes rearranged, and `new` where a position is -1."""
     padding = [(0, 0)] * (array.ndim - len(axes)) + [(0, 1)] * len(axes)
-    return np.pad(array, padding, constant_values=new)[..., *np.ix_(*axes)]
+    return np.pad(array, padding, constant_values=new)[np.ix_(*map(range, array.shape[: -len(axes)]), *axes)]

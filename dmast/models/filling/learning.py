@@ -47,17 +47,17 @@ def learn_models(
     slabs: Sequence[Slab],
     how: Pass,
     shelf: Shelf,
-    in_order: bool,
     earlier: Earlier | None = None,
 ) -> None:
     """Put the model of every tile that has observations on `shelf`.
 
-    Unless they must be `in_order`, slabs are visited all over the record, so that the first few are not
+    An update takes its slabs in order. A fit visits them all over the record, so that the first few are not
     all of one season.
     """
-    steps = [slabs[at].steps for at in (range(len(slabs)) if in_order else spread(len(slabs)))]
-    if earlier is not None:
-        steps = [run for run in steps if earlier.fresh[run.start : run.stop].any()]
+    if earlier is None:
+        steps = [slabs[at].steps for at in spread(len(slabs))]
+    else:
+        steps = [slab.steps for slab in slabs if earlier.fresh[slab.steps.start : slab.steps.stop].any()]
     remote = None if isinstance(shelf, dict) else shelf
     shared = _Learning(Tiles.of(session, group), steps, earlier, remote, how.run > 1, how.team)
     for models in session.run("learning", _learn, shared, product(*how.bands), how):
@@ -80,7 +80,7 @@ def _learn(shared: _Learning, box: Box) -> dict[str, Arrays]:
 
     for steps in shared.steps if models else ():
         list(each(partial(fold, read_region(source, steps, index, shared.team), steps), models, shared.team))
-    learned = {}
+    learned: dict[str, Arrays] = {}
     for tile in list(models):
         if (model := models.pop(tile)) is not None:
             (learned if shared.shelf is None else shared.shelf)[tiles.name(tile)] = model.to_arrays()

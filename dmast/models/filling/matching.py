@@ -110,7 +110,7 @@ class Window:
 
 
 def next_window(recent: xr.Dataset, new: Data, time: str, names: Sequence[str], whole: bool) -> Window:
-    """Lay `new` over the `recent` steps. Its earlier steps are left out, unless those are the `whole` record."""
+    """Lay `new` over the `recent` steps. Earlier ones count only if those are the `whole` record."""
     known = to_days(recent[time])
     first_day = float(new.days[0])
     if not whole:

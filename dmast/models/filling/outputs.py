@@ -108,7 +108,7 @@ def _chunk(lazy: _Lazy, block_id: tuple[int, ...]) -> Filled:
 
 
 def lazily(session: Session, shared: Completing, slabs: Sequence[Slab], how: Pass) -> Filled:
-    """Dask arrays with a chunk for each task. The source and the models are one key that all of them share."""
+    """Dask arrays with a chunk for each task. The source and the models are one key, which all share."""
     import dask
     import dask.array as da
 

@@ -46,7 +46,7 @@ class Filling:
 
     def loaded(self) -> dict[str, xr.Variable] | None:
         """The fields, if all of them are in memory by now."""
-        fields = {}
+        fields: dict[str, xr.Variable] = {}
         for session, group in self.parts:
             if not isinstance(session.source, Region):
                 return None
@@ -56,7 +56,8 @@ class Filling:
 
     def arrays(self, steps: range | None = None, lazy: bool | None = None) -> dict[str, tuple]:
         """Each variable's values, errors and flags, as (steps, levels, *space)."""
-        lazy, results = self.lazy if lazy is None else lazy, {}
+        lazy = self.lazy if lazy is None else lazy
+        results: dict[str, tuple] = {}
         for session, group in self.parts:
             shared, slabs, how = self._prepare(session, group, steps, None, lazy)
             if lazy:
@@ -67,8 +68,8 @@ class Filling:
             results |= {name: tuple(a[:, at] for a in filled) for at, name in enumerate(group.names)}
         return results
 
-    def write(self, sinks: Mapping[str, Any], chunks: Mapping[str, int], steps: range | None = None) -> None:
-        """Assign each variable's three arrays to `sinks` inside tasks, in whole `chunks` of each dimension."""
+    def write(self, sinks: Mapping[str, Any], chunks: Mapping[str, Any], steps: range | None = None) -> None:
+        """Assign each variable's three arrays to `sinks` inside tasks, in whole `chunks`."""
         for session, group in self.parts:
             own = chunks.get(group.names[0], chunks)
             shared, slabs, how = self._prepare(session, group, steps, own, False)
@@ -120,7 +121,7 @@ class Filling:
 
 
 def attributes(summary: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """The choices in types that both NetCDF and Zarr can hold. Limits change with updates, and are left out."""
+    """The choices in types that both NetCDF and Zarr can hold. Limits change, and are left out."""
     for key, value in summary.items():
         if isinstance(value, bool):
             value = str(value).lower()

@@ -1,7 +1,7 @@
 """What a Filler knows about one group of variables, apart from its tiles' models."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -55,11 +55,16 @@ class Group:
         numbers = [axis.to_array() for axis in self.tiling] + list(self.joined)
         numbers += [np.ravel(self.declared), np.ravel(self.typical)]
         numbers += [np.concatenate([own.values, own.counts, [own.total]]) for own in self.extremes]
-        description = {name: list(getattr(self, name)) for name in ("names", "extra", "space", "sizes")}
-        description |= {"slab": self.slab, "choices": self.choices.to_json()}  # type: ignore[dict-item]
+        description: dict[str, Any] = {
+            name: list(getattr(self, name)) for name in ("names", "extra", "space", "sizes")
+        }
+        description |= {"slab": self.slab, "choices": self.choices.to_json()}
         description["lengths"] = [len(part) for part in numbers]
         cells = self.seen if self.mask is None else np.concatenate([self.seen, self.mask[None]])
-        arrays = {"numbers": np.concatenate(numbers, dtype=np.float64), "cells": cells.astype(np.int8)}
+        arrays: Arrays = {
+            "numbers": np.concatenate(numbers, dtype=np.float64),
+            "cells": cells.astype(np.int8),
+        }
         return description, {f"{name}-{self.number}": array for name, array in arrays.items()}
 
     @classmethod
@@ -111,10 +116,6 @@ class Group:
             for ours, theirs in zip(found, map(_believed, self.declared, self.extremes), strict=True)
         ]
         return tuple(overrides.get(name, own) for name, own in zip(self.names, tight, strict=True))
-
-
-def with_limits(choices: Choices, limits: Limits) -> Choices:
-    return replace(choices, limits=limits) if hasattr(choices, "limits") else choices
 
 
 def _believed(declared: tuple[float, float], extremes: Extremes) -> tuple[float, float]:

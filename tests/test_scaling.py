@@ -1,0 +1,219 @@
+"""Filling out of core: layouts, passes, memory, clusters."""
+
+import os
+import signal
+import threading
+import time
+import tracemalloc
+
+import dask.array as da
+import numpy as np
+import pytest
+import xarray as xr
+from distributed import Client, LocalCluster, get_task_stream
+from fields import FIXED, clouded, weather
+
+import dmast
+from dmast import DmastError
+from dmast.api.fill import plan_fill
+from dmast.blocks import plan, regions
+from dmast.blocks.budget import PROCESS_BYTES
+from dmast.blocks.running import each
+from dmast.models.filling import session
+
+BLOCKS = FIXED | {"tile": 24, "slab": 48}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small_samples():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(plan, "SAMPLE_VALUES", 20_000)
+        yield
+
+
+@pytest.fixture(scope="module")
+def gappy():
+    return clouded(weather(144, 32, 40))
+
+
+@pytest.fixture(scope="module")
+def expected(gappy):
+    return dmast.fill(gappy, **BLOCKS)
+
+
+@pytest.fixture
+def out_of_core(monkeypatch):
+    """Scale down the sizes that keep the overheads of large jobs low, so that a small cube behaves as one."""
+    monkeypatch.setattr(session, "_SMALL_BYTES", 0)
+    for module in (plan, regions):
+        monkeypatch.setattr(module, "PIECE_VALUES", 5000)
+    monkeypatch.setattr(plan, "_TASK_COST", 1e4)
+
+
+class Counted:
+    """An array that counts the values read from it."""
+
+    def __init__(self, values):
+        self.values, self.sizes = values, []
+        self.shape, self.dtype, self.ndim = values.shape, values.dtype, values.ndim
+
+    def __getitem__(self, key):
+        self.sizes.append(self.values[key].size)
+        return self.values[key]
+
+    @property
+    def passes(self):
+        return sum(self.sizes) / self.values.size
+
+
+def counted(field, chunks):
+    source = Counted(field.values)
+    lazy = da.from_array(source, chunks, name=False, meta=field.values[:0])
+    return field.copy(data=lazy.map_blocks(np.copy)), source  # the copy makes Dask read whole chunks
+
+
+def least_memory(data, **options):
+    with pytest.raises(DmastError, match=r"needs \S+ of memory, and has 1MB") as refusal:
+        plan_fill(data, memory="1MB", **options)
+    return str(refusal.value).split("needs ")[1].split()[0]
+
+
+@pytest.mark.parametrize("tight", [False, True])
+@pytest.mark.parametrize("chunks", [(4, -1, -1), (-1, 8, 8), ((50, 3, 61, 30), (9, 23), -1)])
+def test_any_layout_gives_the_same_result_in_about_three_passes(
+    chunks, tight, gappy, expected, tmp_path, out_of_core
+):
+    lazy, source = counted(gappy, chunks)
+    options = BLOCKS | {"to": tmp_path / "out.zarr"}
+    memory = least_memory(lazy, **options) if tight else None
+    assert source.passes == 0
+    xr.testing.assert_equal(dmast.fill(lazy, memory=memory, **options).compute(), expected)
+    assert 1 <= source.passes <= 3.6
+    assert sorted(os.listdir(tmp_path)) == ["out.zarr"]
+
+
+def test_many_files_are_read_about_three_times(gappy, expected, tmp_path, out_of_core, monkeypatch):
+    from dmast.labels.stack import Piece
+
+    for start in range(0, 144, 8):
+        gappy[start : start + 8].to_netcdf(tmp_path / f"{start}.nc")
+    sizes, read = [], Piece.read
+    monkeypatch.setattr(Piece, "read", lambda *a: (sizes.append((values := read(*a)).size), values)[1])
+    result = dmast.fill(str(tmp_path / "*.nc"), to=tmp_path / "out.zarr", **BLOCKS)
+    xr.testing.assert_equal(result.compute(), expected)
+    assert 1 <= sum(sizes) / gappy.size <= 3.6
+
+
+def test_a_lazy_result_fills_only_what_is_asked_for(gappy, expected, out_of_core):
+    lazy, source = counted(gappy, (4, -1, -1))
+    result = dmast.fill(lazy, **BLOCKS)
+    fitted = source.passes
+    xr.testing.assert_equal(result.isel(time=70).compute(), expected.isel(time=70))
+    assert fitted < 2.6 and 0 < source.passes - fitted < 0.5
+    xr.testing.assert_equal(result.compute(), expected)
+
+
+def test_a_lazy_transform_reads_nothing_until_it_is_computed(gappy):
+    lazy, source = counted(gappy, (4, -1, -1))
+    assert dmast.Filler(**BLOCKS).fit(gappy[:20]).transform(lazy).chunks
+    assert source.passes == 0
+
+
+def test_a_job_that_cannot_fit_is_refused_before_any_read(gappy, tmp_path):
+    lazy, source = counted(gappy, (4, -1, -1))
+    with pytest.raises(DmastError, match=r"needs \d+MB of memory, and has 100MB; allow more with --memory"):
+        dmast.fill(lazy, to=tmp_path / "out.zarr", memory="100MB")
+    assert source.passes == 0 and not os.listdir(tmp_path)
+
+
+def test_the_plan_of_a_terabyte_prints_at_once():
+    huge = xr.DataArray(
+        da.zeros((36_000, 2600, 2700), chunks=(1, -1, -1), dtype="f4"), dims=("time", "y", "x")
+    )
+    text = str(plan_fill(huge, to="unused.zarr", memory="16GB"))
+    assert "36000 × 2600 × 2700" in text and "600 tiles" in text and "of 16.0GB" in text
+
+
+@pytest.mark.parametrize("residual", [False, True])
+def test_the_memory_in_use_stays_within_the_plan(residual, tmp_path, out_of_core):
+    lazy = clouded(weather(96, 60, 60)).chunk(time=4)
+    options = BLOCKS | {"to": tmp_path / "out.zarr", "tile": 48, "residual": residual}
+    dmast.fill(lazy[:8, :8, :8], **options)  # imports are not what is measured
+    memory = least_memory(lazy, **options)
+    allowed = plan_fill(lazy, memory=memory, **options).peak - PROCESS_BYTES
+    tracemalloc.start()
+    try:
+        dmast.fill(lazy, memory=memory, overwrite=True, **options)
+        assert tracemalloc.get_traced_memory()[1] <= allowed + 10**6
+    finally:
+        tracemalloc.stop()
+
+
+def test_progress_counts_each_stage_to_its_end(gappy):
+    calls = {}
+    dmast.fill(gappy[:60], progress=lambda stage, *done: calls.update({stage: done}), **BLOCKS)
+    assert list(calls) == ["reading", "choosing", "learning", "filling"]
+    assert all(done == total > 0 for done, total in calls.values())
+
+
+def test_an_error_stops_the_tasks_beside_it():
+    begun, done = threading.Event(), []
+
+    def task(number):
+        if number == 0:
+            begun.wait()
+            raise OSError("broken")
+        for step in each(lambda step: (begun.set(), time.sleep(0.01)), range(1000), 1):
+            done.append(step)
+
+    with pytest.raises(OSError, match="broken"):
+        list(each(task, range(2), 2))
+    assert len(done) < 500
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(**options, silence_logs=50) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as client:
+        client.wait_for_workers(2)
+        yield client
+
+
+def test_a_cluster_gives_the_same_result_and_the_driver_sees_no_data(
+    client, gappy, expected, tmp_path, monkeypatch
+):
+    gappy.chunk(time=8).to_zarr(tmp_path / "in.zarr", consolidated=False)
+    monkeypatch.setattr("dmast.labels.Cube.read", lambda *_: pytest.fail("the driver read data"))
+    with get_task_stream() as stream:
+        result = dmast.fill(tmp_path / "in.zarr", to=tmp_path / "out.zarr", **BLOCKS)
+    returned = [task["nbytes"] for task in stream.data if task["key"].startswith(("count", "learn", "fill"))]
+    assert len({task["worker"] for task in stream.data}) == 2
+    assert 0 < sum(returned) < gappy.nbytes / 20
+    xr.testing.assert_equal(result.compute(), expected)
+
+
+def test_a_persisted_array_gives_a_lazy_result_on_its_cluster(client, gappy, expected):
+    result = dmast.fill(gappy.chunk(time=48).persist(), **BLOCKS)
+    assert result.sst.chunks
+    xr.testing.assert_equal(result.compute(), expected)
+
+
+def test_a_killed_worker_costs_only_time(client, gappy, tmp_path):
+    workers = client.run(os.getpid)
+
+    def kill_one(stage, done, total):
+        if (stage, done) == ("filling", 1):  # each worker has just been given its next task
+            assert total > 2
+            os.kill(workers.popitem()[1], signal.SIGKILL)
+
+    result = dmast.fill(
+        gappy.chunk(time=8), to=tmp_path / "out.nc", progress=kill_one, **BLOCKS | {"slab": 24}
+    )
+    assert len(workers) == 1
+    xr.testing.assert_equal(result.compute(), dmast.fill(gappy, **BLOCKS | {"slab": 24}))
