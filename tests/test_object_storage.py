@@ -42,7 +42,6 @@ def endpoint():
         patch.setitem(fsspec.config.conf, "s3", {"endpoint_url": url})
         S3FileSystem.clear_instance_cache()
         yield url
-        S3FileSystem.clear_instance_cache()
         server.stop()
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from distributed import Client, LocalCluster
 from stores import (
     QUICK,
     assert_holds,
@@ -27,6 +28,7 @@ import dmast
 from dmast import DmastError
 from dmast.cli.main import run
 from dmast.labels import Flag
+from dmast.store import refilling
 from dmast.store.lock import locked
 from dmast.store.place import Place
 
@@ -286,7 +288,7 @@ def test_a_new_setting_is_kept_and_fits_again(store):
     assert not dmast.update(store, DATA[42]).refitted
     model = dmast.load(store)
     assert (model.residual, model.forgetting, model.steps_) == (False, 0.9, 43)
-    assert model.transform(DATA[40:50]).sst.notnull().all()
+    assert model.transform(DATA[40:50]).notnull().all()
 
 
 def test_a_second_update_waits_or_is_refused(store):
@@ -330,3 +332,34 @@ def test_what_is_no_store_or_a_newer_one_is_refused_by_name(store, tmp_path, cap
             assert run(command) == 1
             assert message in capsys.readouterr().err
     assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_a_rewrite_does_not_drop_what_the_user_has_put_in_the_store(store):
+    (store / "notes.txt").write_text("mine")
+    dmast.update(store, DATA[40])
+    with pytest.raises(DmastError, match=r"would lose notes\.txt"):
+        dmast.update(store, DATA[0].assign_coords(time=np.datetime64("2019-12-31")))
+    assert (store / "notes.txt").read_text() == "mine"
+
+
+def test_a_long_update_out_of_core_on_a_cluster_equals_one_in_memory(tmp_path, monkeypatch):
+    data = cloudy(45, 10, 14)
+    store = make_store(tmp_path / "s.zarr", data[:13, :, :12], tile=9, slab=8)
+    in_memory = shutil.copytree(store, tmp_path / "t.zarr")
+    dmast.update(in_memory, data[13:], refit=False)
+    monkeypatch.setattr(refilling, "_SMALL_BYTES", 0)
+    where = {"host": "127.0.0.1", "dashboard_address": None, "protocol": "tcp"}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, processes=False, **where) as cluster,
+        Client(cluster),
+    ):
+        dmast.update(store, data[13:].chunk(time=5).persist(), refit=False)
+    assert contents(store).sst[13:].notnull().all()
+    xr.testing.assert_allclose(contents(store), contents(in_memory))
+
+
+def test_dates_beyond_the_range_of_nanoseconds(tmp_path):
+    data = DATA[:12].assign_coords(time=xr.date_range("2300-01-01", periods=12, unit="s"))
+    dmast.update(store := make_store(tmp_path / "s.zarr", data[:10]), data[10:])
+    stored = xr.open_zarr(store, decode_times=xr.coders.CFDatetimeCoder(time_unit="us"))
+    np.testing.assert_array_equal(stored.time, data.time)

@@ -53,7 +53,9 @@ class Update:
         parts += [f"revised {_steps(self.revised)}"] * bool(self.revised)
         parts += ["chose and fitted the model again"] * self.refitted
         parts += [f"filled {_steps(self.refilled)}" if self.changed else "nothing new"]
-        parts += [f"did not look for revisions before {self.searched_from}"] * bool(self.searched_from)
+        parts += [f"did not look for revisions before {self.searched_from} (see --since)"] * bool(
+            self.searched_from
+        )
         return "; ".join(parts)
 
 
@@ -112,7 +114,7 @@ def update(
             refit = bool(settings or _is_due(merged, filler)) if refit is None else refit
             if not (refit or merged.touched.size or merged.grown):
                 return Update(searched_from=searched_from)
-            staged = stage(merged, run, keep_filled=not refit)
+            staged = stage(merged, filler.groups_, run, keep_filled=not refit)
             if refit:
                 filler, refilled = refilling.refit(merged, filler, settings, staged, run), merged.steps
             else:

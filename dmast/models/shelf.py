@@ -11,7 +11,6 @@ from zarr.abc.store import Store
 from zarr.codecs import BloscCodec
 
 from dmast.errors import DmastError
-from dmast.models.saving import write_state
 
 #: The subgroup of a saved model that holds its tiles.
 TILES = "tiles"
@@ -74,10 +73,3 @@ class ZarrShelf:
         """All tiles, in memory."""
         names = zarr.open_group(self.store, path=TILES, mode="r", use_consolidated=False).array_keys()
         return {name: tile for name in sorted(names) if (tile := self.get(name)) is not None}
-
-
-def new_shelf(store: Store) -> ZarrShelf:
-    """An empty shelf in the empty `store`, to which `write_state` can later add the rest of a model."""
-    write_state(store, "Filler", {})
-    zarr.create_group(store, path=TILES)
-    return ZarrShelf(store)

@@ -71,6 +71,11 @@ def _storable(
     variable = variable.to_base_variable().copy(deep=False)
     if variable.dtype.kind in "UT":
         variable = variable.copy(data=np.asarray(variable.values, dtype=object))  # Text of any length.
+    if variable.dtype.kind == "M" and np.datetime_data(variable.dtype)[0] != "ns":
+        # xarray would go by way of nanoseconds, and write dates before 1678 or after 2262 as missing.
+        ticks = variable.data.astype("datetime64[us]").astype(np.int64)
+        attrs = {"units": "microseconds since 1970-01-01", "calendar": "proleptic_gregorian"}
+        variable = xr.Variable(variable.dims, ticks, variable.attrs | attrs, variable.encoding)
     if chunks is not None:
         variable = variable.copy(data=da.empty(variable.shape, dtype=variable.dtype, chunks=-1))
     elif variable.dims == (name,):

@@ -1,12 +1,14 @@
 """The shape of a store's chunks."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 #: An update rewrites the chunks of its last few steps, so chunks are short in time.
 SHORTEST = 8
 #: Each chunk costs about as much as compressing this many values.
 VALUES = 2**17
+_SIDE, _FEW_CELLS = 128, 1024
 
 
 def store_chunks(dims: Sequence[Hashable], block: Sequence[int], time: Hashable) -> tuple[int, ...]:
@@ -30,13 +32,12 @@ def carried_chunks(shape: Sequence[int], limit: int = 8 * VALUES) -> tuple[int, 
     return tuple(chunks)
 
 
-def regrown_chunks(chunks: Sequence[int], shape: Sequence[int], time: int) -> tuple[int, ...]:
-    """The chunks of a field that has grown to `shape`: the old ones, unless they are now far too small."""
-    cells = math.prod(size for axis, size in enumerate(chunks) if axis != time)
-    wider = [chunks[time] if axis == time else min(size, 128) for axis, size in enumerate(shape)]
-    if cells >= 1024 or math.prod(wider) < 4 * math.prod(chunks):
-        return tuple(chunks)
-    wider[time] = 1
-    wider = list(carried_chunks(wider, VALUES // SHORTEST))
-    wider[time] = SHORTEST
-    return tuple(wider)
+def regrown_chunks(
+    chunks: Mapping[Any, int], sizes: Mapping[Any, int], time: Hashable, space: Sequence[Hashable]
+) -> tuple[int, ...]:
+    """The chunks of a field that has grown to `sizes`: the old ones, unless they are now far too small."""
+    cells = math.prod(chunks[dim] for dim in space)
+    wider = {dim: min(sizes[dim], _SIDE) for dim in space}
+    if cells >= _FEW_CELLS or math.prod(wider.values()) < 4 * cells:
+        return tuple(chunks.values())
+    return tuple({**chunks, **wider, time: SHORTEST}.values())

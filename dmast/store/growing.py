@@ -1,7 +1,7 @@
 """Give a store its merged labels: in place where they only append, else as a new store beside it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,9 @@ import xarray as xr
 import zarr
 from zarr.abc.store import Store
 
+from dmast.errors import DmastError
 from dmast.models.filling.outputs import SUFFIXES
+from dmast.models.filling.state import Group
 from dmast.store.arrays import create_arrays, holds_dates, open_array, quietly
 from dmast.store.blockwise import Block, Runner, cut, runs
 from dmast.store.chunks import carried_chunks, regrown_chunks
@@ -19,7 +21,7 @@ from dmast.store.journal import Journal
 from dmast.store.merge import Merge
 from dmast.store.place import Place
 from dmast.store.publish import Draft
-from dmast.store.root import MODEL, consolidate, read_root
+from dmast.store.root import MODEL, consolidate, read_root, strangers
 
 _TICKS = {"microseconds": "us", "nanoseconds": "ns"}
 
@@ -39,25 +41,24 @@ class Staged:
         self.commit()
 
 
-def stage(merged: Merge, run: Runner, keep_filled: bool) -> Staged:
+def stage(merged: Merge, groups: Sequence[Group], run: Runner, keep_filled: bool) -> Staged:
     """Lay out the merged store: labels, carried variables, and with `keep_filled` the fields as they were."""
     filled = merged.filled()
-    chunks = _field_chunks(merged, filled)
+    chunks = _field_chunks(merged, groups)
     with quietly():
         if _fits_in_place(merged, filled, chunks):
             return _append(merged, filled, run)
         return _rewrite(merged, filled, chunks, run, keep_filled)
 
 
-def _field_chunks(merged: Merge, filled: xr.Dataset) -> dict[str, tuple[int, ...]]:
-    old, time = merged.stored.dataset, merged.stored.time
-    return {
-        name + part: regrown_chunks(
-            old[name].encoding["chunks"], filled[name].shape, old[name].get_axis_num(time)
-        )
-        for name in merged.stored.names
-        for part in SUFFIXES
-    }
+def _field_chunks(merged: Merge, groups: Sequence[Group]) -> dict[str, tuple[int, ...]]:
+    chunks = {}
+    for group in groups:
+        for name in group.names:
+            old = merged.stored.dataset[name].encoding["preferred_chunks"]
+            own = regrown_chunks(old, merged.observed[name].sizes, merged.stored.time, group.space)
+            chunks |= {name + suffix: own for suffix in SUFFIXES}
+    return chunks
 
 
 def _fits_in_place(merged: Merge, filled: xr.Dataset, chunks: dict[str, tuple[int, ...]]) -> bool:
@@ -134,7 +135,12 @@ def _append(merged: Merge, filled: xr.Dataset, run: Runner) -> Staged:
 def _rewrite(
     merged: Merge, filled: xr.Dataset, chunks: dict[str, tuple[int, ...]], run: Runner, keep_filled: bool
 ) -> Staged:
-    draft = Draft(merged.stored.place)
+    place = merged.stored.place
+    if foreign := strangers(place):
+        raise DmastError(
+            f"this update must write {place} anew, and would lose {', '.join(foreign)} in it; move that away"
+        )
+    draft = Draft(place)
     streamed = chunks | {
         name: carried_chunks(variable.shape)
         for name, variable in filled.variables.items()

@@ -62,6 +62,10 @@ def open_decoded(source: Any, **options: Any) -> xr.Dataset:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about byte strings, and dates that need cftime
         try:
-            return xr.open_dataset(source, **options)
+            dataset = xr.open_dataset(source, **options)
         except (ValueError, OverflowError):
             return xr.open_dataset(source, decode_times=False, **options)
+        for variable in dataset.variables.values():
+            if variable.ndim <= 2 and variable.chunks is None and "calendar" in variable.encoding:
+                variable.load()  # all at once, or a part might come as another type of date than the rest
+    return dataset

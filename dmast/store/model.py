@@ -4,14 +4,17 @@ import json
 from datetime import UTC, datetime
 from typing import Any
 
+import zarr
+from zarr.storage import MemoryStore
+
 from dmast.blocks.budget import Memory
 from dmast.models.filler import Filler
 from dmast.models.saving import read_state, write_state
 from dmast.models.shelf import ZarrShelf
 from dmast.store.living import FACTS
 from dmast.store.output import Output
-from dmast.store.place import ROOT, Place
-from dmast.store.root import MODEL, read_root
+from dmast.store.place import Place
+from dmast.store.root import MODEL
 
 
 def write_model(output: Output, filler: Filler) -> None:
@@ -23,7 +26,8 @@ def write_model(output: Output, filler: Filler) -> None:
 def save_model(place: Place, filler: Filler, facts: dict[str, Any]) -> None:
     """Add all but its tiles, which are there already, to the model of the unpublished store at `place`."""
     description, arrays = filler.state()
-    write_state((place / MODEL).zarr(), "Filler", {"description": description, "arrays": arrays})
+    files: dict[str, Any] = {}
+    write_state(MemoryStore(files), "Filler", {"description": description, "arrays": arrays})
     facts = facts | {
         "written": datetime.now(UTC).isoformat(),
         "time": filler.time_,
@@ -31,9 +35,9 @@ def save_model(place: Place, filler: Filler, facts: dict[str, Any]) -> None:
         # Strict JSON has no infinity, and a limit that is infinite is none.
         "variables": json.loads(json.dumps(filler.summary()), parse_constant=lambda _: None),
     }
-    group = read_root(place / MODEL)
-    group["attributes"][FACTS] = facts
-    (place / MODEL / ROOT).write(json.dumps(group).encode())
+    zarr.open_group(MemoryStore(files), mode="r+").attrs[FACTS] = facts
+    for key, content in files.items():
+        (place / MODEL / key).write(content.to_bytes())
 
 
 def read_model(place: Place, memory: Memory = None) -> Filler:

@@ -2,12 +2,10 @@
 
 import errno
 import glob
-import json
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
@@ -17,14 +15,14 @@ from zarr.abc.store import Store
 
 from dmast.errors import DmastError
 from dmast.labels.redact import redact
-from dmast.models.shelf import ZarrShelf, new_shelf
+from dmast.models.shelf import ZarrShelf
 from dmast.store.arrays import Chunks, Sink, create_arrays, open_array
 from dmast.store.living import open_decoded
 from dmast.store.lock import WriteError
 from dmast.store.netcdf import write_netcdf
 from dmast.store.place import ROOT, SCRATCH, WORK, PathLike, Place
 from dmast.store.publish import Draft, scratch_beside, writing
-from dmast.store.root import MODEL, consolidate
+from dmast.store.root import MODEL, consolidate, read_root, strangers
 
 #: The global attribute that marks a result of dmast. Nothing without it is ever overwritten.
 MARK = "dmast_version"
@@ -45,14 +43,9 @@ class Output:
         self._sinks: dict[Any, Sink] = {}
 
     @property
-    def model(self) -> Store:
-        """Where the model goes."""
-        return (self.draft / MODEL).zarr()
-
-    @cached_property
     def shelf(self) -> ZarrShelf:
         """Where tasks put the model's tiles."""
-        return new_shelf(self.model)
+        return ZarrShelf((self.draft / MODEL).zarr())
 
     @property
     def scratch(self) -> Store:
@@ -214,10 +207,7 @@ def _refuse_occupied(place: Place, netcdf: bool, overwrite: bool) -> None:
 def _is_zarr_result(place: Place) -> bool:
     """Whether the folder is a store of dmast's, into which nobody has put files of their own."""
     try:
-        root = json.loads((place / ROOT).read())
-        own = {ROOT, MODEL, *root["consolidated_metadata"]["metadata"]}
-        names = {os.path.basename(name) for name in place.fs.ls(place.path, detail=False)}
-        return MARK in root["attributes"] and all(name in own or name.startswith(".") for name in names)
+        return MARK in read_root(place)["attributes"] and not strangers(place)
     except (OSError, ValueError, KeyError, TypeError):
         return False
 

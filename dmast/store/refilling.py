@@ -1,6 +1,7 @@
 """Take a store's model through a merge, and fill the steps that it touches."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from dmast.labels.times import to_days
 from dmast.models.filler import Filler
 from dmast.models.filling.outputs import SUFFIXES
 from dmast.models.filling.results import attributes
-from dmast.models.shelf import new_shelf
+from dmast.models.shelf import ZarrShelf
 from dmast.store.arrays import open_array
 from dmast.store.blockwise import Runner, runs
 from dmast.store.growing import Staged
@@ -43,38 +44,35 @@ def advance(merged: Merge, filler: Filler, staged: Staged, run: Runner) -> tuple
     refilled = refilled_steps(merged.touched if merged.touched.size else merged.last, days, max_gap)
     steps = read_steps(refilled, days, max_gap)
     window = _window(merged, steps, run)
-    shelf = new_shelf((staged.place / MODEL).zarr())
+    shelf = ZarrShelf((staged.place / MODEL).zarr())
     filler = filler.advance(
         window, np.isin(steps, merged.added), merged.moved, shelf, merged.joining, run.progress
     )
     arrays = _arrays(merged, staged)
     chunks = _chunks(merged, arrays)
-    for part in _aligned(runs(refilled), max(own[time] for own in chunks.values())):
+    for part in _aligned(refilled, {own[time] for own in chunks.values()}):
         near = read_steps(np.arange(part.start, part.stop), days, max_gap)
         first, offset = int(near[0]), int(np.searchsorted(steps, near[0]))
         sinks = {
             name: _Shifted(array, merged.stored.dataset[name].get_axis_num(time), first)
             for name, array in arrays.items()
         }
-        length = part.stop - part.start
-        uncut = {name: own | {time: length} for name, own in chunks.items()} if length <= READ else chunks
+        # Two tasks must not write one chunk, so a run that starts inside a chunk is not cut in time.
+        whole = {time: part.stop - part.start}
+        cuts = {name: own | whole if part.start % own[time] else own for name, own in chunks.items()}
         context = window.isel({time: slice(offset, offset + len(near))})
-        filler.complete_into(
-            context, sinks, uncut, slice(part.start - first, part.stop - first), run.progress
-        )
+        filler.complete_into(context, sinks, cuts, slice(part.start - first, part.stop - first), run.progress)
     return filler, len(refilled)
 
 
-def _aligned(parts: list[slice], chunk: int) -> list[slice]:
-    """Split runs of steps so that each starts at a chunk's border, or is written by one task in time."""
-    aligned = []
-    for part in parts:
-        border = -(-part.start // chunk) * chunk
-        if part.stop - part.start > READ and part.start < border < part.stop:
-            aligned += [slice(part.start, border), slice(border, part.stop)]
-        else:
-            aligned.append(part)
-    return aligned
+def _aligned(steps: np.ndarray, chunks: set[int]) -> list[slice]:
+    """Runs of `steps`. A long one is split at its first border of chunks, from which tasks can share it."""
+    parts = []
+    for run in runs(steps):
+        borders = {-(-run.start // chunk) * chunk for chunk in chunks if run.stop - run.start > READ}
+        edges = sorted({run.start, run.stop, *(border for border in borders if border < run.stop)})
+        parts += [slice(*pair) for pair in pairwise(edges)]
+    return parts
 
 
 def refit(merged: Merge, filler: Filler, settings: dict[str, Any], staged: Staged, run: Runner) -> Filler:
@@ -85,7 +83,7 @@ def refit(merged: Merge, filler: Filler, settings: dict[str, Any], staged: Stage
         filler = bare.advance(last, np.zeros(1, bool), merged.moved, {}, merged.joining)
     filler = filler.fresh_copy()
     vars(filler).update(settings)
-    shelf, scratch = new_shelf((staged.place / MODEL).zarr()), staged.place / WORK
+    shelf, scratch = ZarrShelf((staged.place / MODEL).zarr()), staged.place / WORK
     filling = filler.fit_for_filling(filler.read(merged.observed), shelf, scratch.zarr(), run.progress)
     arrays = _arrays(merged, staged)
     filling.write(arrays, _chunks(merged, arrays))

@@ -16,7 +16,18 @@ def read_root(place: Place) -> dict[str, Any]:
 
 def members(root: dict[str, Any]) -> dict[str, Any]:
     """The metadata of the arrays under `root`, and of its model."""
-    return dict((root.get("consolidated_metadata") or {}).get("metadata", {}))
+    nodes = (root.get("consolidated_metadata") or {}).get("metadata", {})
+    return {name: node for name, node in nodes.items() if "/" not in name}
+
+
+def strangers(place: Place) -> list[str]:
+    """The files and folders that someone has put into the store at `place`."""
+    own = {ROOT, MODEL, *(name for name, node in members(read_root(place)).items() if "shape" in node)}
+    return [name for name in _names(place) if name not in own and not name.startswith(".")]
+
+
+def _names(place: Place) -> list[str]:
+    return sorted(map(os.path.basename, place.fs.ls(place.path, detail=False)))
 
 
 def consolidate(place: Place, root: dict[str, Any] | None = None) -> None:
@@ -26,7 +37,7 @@ def consolidate(place: Place, root: dict[str, Any] | None = None) -> None:
     """
     root = read_root(place) if root is None else root
     nodes = members(root)
-    for name in sorted(map(os.path.basename, place.fs.ls(place.path, detail=False))):
+    for name in _names(place):
         if name != ROOT and (place / name / ROOT).exists():
             nodes[name] = read_root(place / name)
     inline = {"kind": "inline", "must_understand": False, "metadata": nodes}
