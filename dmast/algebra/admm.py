@@ -10,6 +10,17 @@ from dmast.algebra.kernel import Factors
 
 
 @dataclass(frozen=True)
+class Solution:
+    """Factors, and how the iteration that found them ended."""
+
+    factors: list[np.ndarray]
+    iterations: int
+    residual: float  # the relative change that was compared with the tolerance
+    converged: bool
+    misfit: float  # RMS, on Θ's observations
+
+
+@dataclass(frozen=True)
 class Split:
     """ADMM's state for one factor: its copy Z, the multiplier Y and the coupling η."""
 
@@ -69,11 +80,17 @@ class Equations:
         edges = segment_edges([theta] if history is None else [theta, history])
         self._segments = [slices(cuts) for cuts in edges]
         self.theta = Distance(theta, edges, row_weights)
-        self.history = None if history is None else Distance(history, edges)
+        self.history, self._unseen = None, []
+        if history is not None:
+            if history.seen is not None and not all(rows.all() for rows in history.seen):
+                self._unseen = [
+                    np.pad(~s, (0, len(f) - len(s))) for s, f in zip(history.seen, factors, strict=True)
+                ]
+            self.history = Distance(history, edges, [1.0 - rows for rows in self._unseen] or None)
 
-    def refill_from(self, refill: Factors | None, like: Factors) -> None:
-        """Set the model under the residual. None means that the residual is all of the data."""
-        self.theta.move_to([factor[:, :0] for factor in like] if refill is None else refill)
+    def refill_from(self, refill: Factors) -> None:
+        """Set the model under the residual. At rank 0, the residual is all of the data."""
+        self.theta.move_to(refill)
 
     def update(
         self,
@@ -85,27 +102,30 @@ class Equations:
     ) -> np.ndarray:
         """Solve for the factor of `mode`, given the residual's MTTKRP: eq. 13, or eq. 18 and 19.
 
-        `damping` adds a pull towards the refill's factor, as that share of Θ's own curvature.
+        `damping` shortens the step from the refill's factors, by overstating Θ's curvature by that share.
         """
         factor = factors[mode]
         numerator = residual.astype(factor.dtype)
         data = self.theta.add_equations(factors, mode, numerator, damping)
-        rest = np.zeros_like(data)
-        if self.history is not None:
-            rest = self.history.add_equations(factors, mode, numerator)
+        past = 0.0 if self.history is None else self.history.add_equations(factors, mode, numerator)
         # A faint pull towards the present rows holds whatever the loss leaves undetermined.
-        diagonal = np.einsum("sii->i", data + rest)
-        hold = 16 * np.finfo(factor.dtype).eps * (diagonal + 1e-6 * (diagonal.max() or 1.0))
+        diagonal = np.einsum("sii->i", data + past)
+        hold = 16 * np.finfo(factor.dtype).eps * (diagonal + 1e-3 * (diagonal.max() or 1.0))
         numerator += factor * hold.astype(factor.dtype)
         if split is not None:
             numerator += split.coupling * split.copy + split.multiplier
             hold += split.coupling
-        rest += np.diag(hold)
+        solved = self._solve(numerator, data, past + np.diag(hold), mode)
+        if self._unseen and self._unseen[mode].any():
+            solved[self._unseen[mode]] = self._solve(numerator, data, np.diag(hold), mode)[self._unseen[mode]]
+        return solved
+
+    def _solve(self, numerator: np.ndarray, data: np.ndarray, rest: np.ndarray, mode: int) -> np.ndarray:
         if self.theta.row_weights is not None:
             return _solve_weighted(numerator, data, rest, self._segments[mode], self.theta.row_weights[mode])
-        solved = np.empty_like(factor)
+        solved = np.empty_like(numerator)
         for rows, inverse in zip(self._segments[mode], np.linalg.inv(data + rest), strict=True):
-            np.matmul(numerator[rows], inverse.astype(factor.dtype), out=solved[rows])
+            np.matmul(numerator[rows], inverse.astype(numerator.dtype), out=solved[rows])
         return solved
 
 

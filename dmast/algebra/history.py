@@ -15,12 +15,17 @@ from dmast.algebra.kernel import Factors
 
 @dataclass(frozen=True)
 class Anchor:
-    """Σ over boxes b of `weights[b]` × ‖[[factors]] − [[A]]‖² on rows `starts[b]` to `stops[b]`."""
+    """Σ over boxes b of `weights[b]` × ‖[[factors]] − [[A]]‖² on rows `starts[b]` to `stops[b]`.
+
+    `seen` marks, for each mode, the rows that have had an observation. The term leaves out the others,
+    whose factors are guesses.
+    """
 
     factors: Factors
     starts: np.ndarray
     stops: np.ndarray
     weights: np.ndarray
+    seen: Sequence[np.ndarray] | None = None
 
 
 def corner(factors: Factors, forgetting: float) -> Anchor:
@@ -81,7 +86,7 @@ class Distance:
         self._target = [self._weighted(factor, mode) for mode, factor in enumerate(target)]
         self._unweighted = target
         self._cache: dict[int, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
-        self._own: float | None = None
+        self._size: float | None = None
 
     def add_equations(
         self, factors: Factors, mode: int, numerator: np.ndarray, damping: float = 0.0
@@ -89,7 +94,10 @@ class Distance:
         """Add to the numerator of eq. 13, 18 or 19 in place, and return each segment's denominator."""
         own, cross = self._products(factors, skip=mode)
         if damping:
-            own, cross = own * (1 + damping), cross + damping * own
+            # Most of it is on the model's change. Some is on this factor's and on each column's alone, or
+            # factors could drift far in ways that cancel in the model.
+            alone = damping * own * (0.2 + 0.02 * np.eye(own.shape[1]))
+            own, cross = (1 + 0.8 * damping) * own + alone, (1 + 0.8 * damping) * cross + alone
         share = self._covers[mode].T * self._weights
         target = self._target[mode]
         crosses = _mix(share, cross).astype(target.dtype, copy=False)
@@ -97,12 +105,17 @@ class Distance:
             numerator[rows] += target[rows] @ crosses[at]
         return _mix(share, own)
 
+    @property
+    def size(self) -> float:
+        """The term's value at factors of zero."""
+        if self._size is None:
+            self._size = float(self._weights @ self._products(self._unweighted)[0].sum(axis=(1, 2)))
+        return self._size
+
     def value(self, factors: Factors) -> float:
         """The term's value at `factors`."""
-        if self._own is None:
-            self._own = float(self._weights @ self._products(self._unweighted)[0].sum(axis=(1, 2)))
         own, cross = self._products(factors)
-        return self._own + float(self._weights @ (own - 2 * cross).sum(axis=(1, 2)))
+        return self.size + float(self._weights @ (own.sum(axis=(1, 2)) - 2 * cross.sum(axis=(1, 2))))
 
     def _products(self, factors: Factors, skip: int = -1) -> tuple[np.ndarray, np.ndarray]:
         """For each box, the Hadamard products over modes of AᵀA and of ÃᵀA: the paper's Q and P."""
@@ -123,7 +136,7 @@ class Distance:
         return self._cache[mode][1:]
 
     def _weighted(self, factor: np.ndarray, mode: int) -> np.ndarray:
-        return factor if self.row_weights is None else factor * self.row_weights[mode][:, None]
+        return factor if self.row_weights is None else factor * self.row_weights[mode][: len(factor), None]
 
 
 def slices(edges: np.ndarray) -> list[slice]:

@@ -50,13 +50,13 @@ def sweep_block(
         steps, history = len(past[0]), corner(past, forgetting)
         factors[0] = np.concatenate([past[0], factors[0]])
     equations = Equations(factors, (steps, *values.shape[1:]), history)
-    equations.refill_from(None, factors)
+    equations.refill_from([factor[:, :0] for factor in factors])
     splits = [Split.at_rest(factor, penalty) if penalty else None for factor in factors]
     for sweep in range(sweeps):
         for mode, split in enumerate(splits):
             rows = [factors[0][steps:], *factors[1:]]
             if gaps:
-                equations.refill_from(list(factors), factors)
+                equations.refill_from(list(factors))
             residual = contract(values, rows, [mode], rows if gaps else None)[1][mode]
             if mode == 0:
                 residual = np.pad(residual, ((steps, 0), (0, 0)))

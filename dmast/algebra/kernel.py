@@ -116,10 +116,17 @@ _scratch = _Scratch()
 
 def refilled(values: np.ndarray, factors: Factors) -> np.ndarray:
     """Return a copy of `values` whose gaps hold the model's values (eq. 15)."""
-    result = np.array(values)
-    for box, model in model_tiles(factors):
+    result = np.array(unmasked(values))
+    for box, model in model_tiles(factors) if result.dtype.kind == "f" else ():
         np.copyto(result[box], model, where=~np.isfinite(result[box]), casting="same_kind")
     return result
+
+
+def unmasked(values: np.ndarray) -> np.ndarray:
+    """A masked array with NaN for its mask. Any other array as it is."""
+    if not np.ma.isMaskedArray(values):
+        return values
+    return np.ma.filled(values.astype(np.result_type(values, np.float32)), np.nan)
 
 
 def model_tiles(factors: Factors) -> Iterator[tuple[Box, np.ndarray]]:
@@ -154,7 +161,7 @@ def _spread(partial: np.ndarray, factors: Factors, box: Box, first: int, sums: d
 
 
 def _single(factors: Factors) -> list[np.ndarray]:
-    return [np.asarray(factor, np.float32) for factor in factors]
+    return [np.ascontiguousarray(factor, np.float32) for factor in factors]
 
 
 def _rows(factors: Factors, box: Box) -> list[np.ndarray]:

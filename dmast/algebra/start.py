@@ -7,24 +7,20 @@ from dmast.algebra.theta import Theta, gather, residual_sums
 
 
 def from_data(
-    theta: Theta, rank: int, mean: float | None, rng: np.random.Generator, rounds: int = 2
+    theta: Theta, rank: int, mean: float | None, rng: np.random.Generator, rounds: int = 3
 ) -> list[np.ndarray]:
     """Factors for a tensor with no history, fitted with its gaps at `mean` (None: it has no gaps)."""
     level = None if mean is None else constant(theta.shape, mean)
-    factors, longest = power_iteration(theta, rank, level, rng, rounds, offset=mean or 0.0)
-    gram = np.prod([f.T @ f for mode, f in enumerate(factors) if mode != longest], axis=0)
-    factors[longest] = factors[longest] @ np.linalg.pinv(gram, rtol=1e-3, hermitian=True)
-    return factors
+    return leading_components(theta, rank, level, rng, rounds, offset=mean or 0.0)
 
 
-def power_iteration(
+def leading_components(
     theta: Theta, rank: int, model: Factors | None, rng: np.random.Generator, rounds: int, offset: float = 0.0
-) -> tuple[list[np.ndarray], int]:
-    """The leading components of `offset` plus Θ's residual from `model`, in `rounds` × N + 1 passes.
+) -> list[np.ndarray]:
+    """Factors of `offset` plus Θ's residual from `model`, by power iteration in `rounds` × N + 1 passes.
 
-    Returns factors and the longest mode, whose factor is the MTTKRP with the others. Those are kept
-    orthonormal, so that two columns do not settle on one component. In two modes this is a randomised
-    range finder.
+    All but the longest mode are kept orthonormal, so that two columns do not settle on one component.
+    The longest is their least-squares partner. In two modes this is a randomised range finder.
     """
     order = len(theta.shape)
     longest = int(np.argmax(theta.shape))
@@ -44,8 +40,9 @@ def power_iteration(
         for mode in range(order):
             if mode != longest:
                 factors[mode] = _orthogonal(contracted(mode))
-    factors[longest] = contracted(longest)
-    return factors, longest
+    gram = np.prod([f.T @ f for mode, f in enumerate(factors) if mode != longest], axis=0)
+    factors[longest] = contracted(longest) @ np.linalg.pinv(gram, rtol=1e-3, hermitian=True)
+    return factors
 
 
 def constant(shape: tuple[int, ...], value: float) -> list[np.ndarray]:
@@ -63,13 +60,62 @@ def extended(factors: Factors, shape: tuple[int, ...]) -> list[np.ndarray]:
     ]
 
 
-def balanced(factors: Factors, negligible: float = 0.0) -> list[np.ndarray]:
-    """The same model with each component's columns of equal length; zero if its norm is `negligible`."""
-    lengths = [column_lengths(factor) for factor in factors]
-    norms = np.prod(lengths, axis=0)
-    alive = norms > negligible
-    even = np.where(alive, norms ** (1 / len(factors)), 0)
-    return [f * (even / np.where(alive, length, 1)) for f, length in zip(factors, lengths, strict=True)]
+def balanced(factors: Factors) -> list[np.ndarray]:
+    """The same model with each component's columns of equal length, and without components that are zero."""
+    norms = component_norms(factors)
+    if not norms.any():
+        return [np.zeros((len(factor), 1)) for factor in factors]
+    used = [factor.compress(norms > 0, axis=1) for factor in factors]
+    return [factor * (norms[norms > 0] ** (1 / len(used)) / column_lengths(factor)) for factor in used]
+
+
+def pruned(factors: Factors, negligible: float) -> list[np.ndarray]:
+    """Drop each component that the others can stand in for, changing the model by a `negligible` norm.
+
+    That removes duplicates, and not only components that are small. One component always stays.
+    """
+    factors = balanced(factors)
+    while factors[0].shape[1] > 1:
+        changes = _removal_costs(factors)
+        if changes.min() > negligible:
+            break
+        factors = _without(factors, changes)
+    return factors
+
+
+def without_near_duplicate(factors: Factors) -> list[np.ndarray] | None:
+    """Drop the component that the others come closest to, if they make up nine tenths of it."""
+    factors = balanced(factors)
+    if factors[0].shape[1] == 1:
+        return None
+    shares = _removal_costs(factors) / component_norms(factors)
+    return _without(factors, shares) if shares.min() < 0.1 else None
+
+
+def _removal_costs(factors: Factors) -> np.ndarray:
+    """For each mode and component, the model's change if least squares in that mode make up for its loss."""
+    return component_norms(factors) / np.sqrt(np.abs(np.einsum("nrr->nr", _inverse_cosines(factors))))
+
+
+def _without(factors: list[np.ndarray], costs: np.ndarray) -> list[np.ndarray]:
+    """Balanced factors less the component that is cheapest to remove."""
+    mode, at = divmod(int(costs.argmin()), costs.shape[1])
+    inverse, lengths = _inverse_cosines(factors)[mode], column_lengths(factors[0])
+    shares = inverse[at] / inverse[at, at] * (lengths[at] / lengths) ** (len(factors) - 1)
+    moved = [f - np.outer(f[:, at], shares) if k == mode else f for k, f in enumerate(factors)]
+    return balanced([np.delete(factor, at, axis=1) for factor in moved])
+
+
+def _inverse_cosines(factors: Factors) -> np.ndarray:
+    """For each mode, the inverse Gram of the other modes' Khatri-Rao product with unit columns."""
+    cosines = [unit.T @ unit for unit in map(_unit_columns, factors)]
+    others = np.array([np.prod(cosines[:k] + cosines[k + 1 :], axis=0) for k in range(len(factors))])
+    return np.linalg.inv(others + 1e-14 * len(others[0]) * np.eye(len(others[0])))
+
+
+def component_norms(factors: Factors) -> np.ndarray:
+    """The Frobenius norm of each rank-1 component."""
+    return np.prod([column_lengths(factor) for factor in factors], axis=0)
 
 
 def column_lengths(matrix: np.ndarray) -> np.ndarray:

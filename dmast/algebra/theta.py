@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from dmast.algebra.kernel import Box, Factors, contract, cut, model_tiles
+from dmast.algebra.kernel import Box, Factors, contract, cut, model_tiles, unmasked
 
 Sums = dict[Any, Any]
 Statistic = Callable[..., Sums]
@@ -32,8 +32,7 @@ class Block:
     @classmethod
     def of(cls, values: np.ndarray, offset: Sequence[int]) -> "Block":
         """Take any real array. Masked and infinite values become gaps. Ordinary float32 is not copied."""
-        if np.ma.isMaskedArray(values):
-            values = np.ma.filled(values.astype(np.result_type(values, np.float32)), np.nan)
+        values = unmasked(values)
         values = np.asarray(values, None if values.dtype.kind == "f" else np.float32)
         box = tuple(slice(start, start + size) for start, size in zip(offset, values.shape, strict=True))
         peak = _peak(values)
@@ -167,9 +166,9 @@ class Tally:
     def of(cls, theta: Theta) -> "Tally":
         sums = theta.total(moments)
         counts = [gather(sums, mode, (size,)) for mode, size in enumerate(theta.shape)]
-        sizes = [np.full(size, math.prod(theta.shape) / size) for size in theta.shape]
+        sizes = [np.full(size, float(math.prod(theta.shape) // size)) for size in theta.shape]
         for size, old in zip(sizes, theta.old, strict=True):
-            size[:old] -= math.prod(theta.old) / max(old, 1)
+            size[:old] -= math.prod(theta.old) // max(old, 1)
         return cls(counts, sizes, sums["sum"], sums["squares"])
 
     @property
@@ -177,6 +176,18 @@ class Tally:
         return float(self.counts[0].sum())
 
     @property
+    def size(self) -> float:
+        return float(self.sizes[0].sum())
+
+    @property
     def share(self) -> float:
         """The share of Θ that is observed."""
-        return self.count / float(self.sizes[0].sum())
+        return self.count / self.size
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.count
+
+    @property
+    def deviation(self) -> float:
+        return math.sqrt(max(self.squares / self.count - self.mean**2, 0.0))

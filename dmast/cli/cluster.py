@@ -63,10 +63,11 @@ def _local(workers: int, memory: str | None) -> Iterator[Any]:
     from distributed import Client, LocalCluster
 
     _check_memory(workers, memory)
-    quiet = {} if sys.warnoptions else {"distributed.nanny.pre-spawn-environ.PYTHONWARNINGS": "ignore"}
     with ExitStack() as stack:
         stack.enter_context(_environment_kept())
-        stack.enter_context(dask.config.set(_LOCAL_CONFIG | quiet))
+        if not sys.warnoptions:  # for the workers, and for the process that tidies up after killed ones
+            os.environ["PYTHONWARNINGS"] = "ignore"
+        stack.enter_context(dask.config.set(_LOCAL_CONFIG))
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="dmast-workers-"))
         with _children_deaf_to_interrupts():
             cluster = LocalCluster(
