@@ -82,11 +82,10 @@ def _measure(
     padded[:-1, :, :-1] = residual
     seen = np.flatnonzero(np.isfinite(residual) & fresh[:, None, None])
     anchors = seen
-    if len(seen) > _ANCHORS:
+    most = _ANCHORS
+    if len(seen) > most:
         anchors = seen[
-            (
-                (np.arange(_ANCHORS) + np.random.default_rng(0).random(_ANCHORS)) * (len(seen) / _ANCHORS)
-            ).astype(int)
+            ((np.arange(most) + np.random.default_rng(0).random(most)) * (len(seen) / most)).astype(int)
         ]
     step, layer, cell = np.unravel_index(anchors, residual.shape)
     probes = space.probes(cell)

@@ -15,9 +15,11 @@ from dmast.algebra.gapfill.space import Space, space_of
 from dmast.algebra.gapfill.terms import Block, Recipe
 
 ROUGH_ITERATIONS = 12  # of the kriging, while learning
+DRAFT_RANK = 4
+NEARLY_EXACT = 0.02  # the residual's share of the variance
 _MOST_ROUNDS = 10
 _MATURE_STEPS = 256  # after these, further slabs of an archive refine the baseline alone
-_TRUST = 0.25  # the patterns' variance counts this much, since they were fitted to the steps that they fill
+_TRUST = 0.5  # the patterns' variance counts this much, since they were fitted to the steps that they fill
 _SLACK = 20.0  # how much freer than its slow changes an unknown mean map is
 
 
@@ -44,6 +46,9 @@ class Field:
         other = object.__new__(Field)
         vars(other).update(vars(self), recipe=recipe)
         return other
+
+    def with_rank(self, rank: int) -> "Field":
+        return self.with_recipe(replace(self.recipe, rank=rank))
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,7 @@ class FieldModel:
 class Refill:
     filled: np.ndarray  # the observations, and estimates in the gaps
     scale: np.ndarray  # of each cell
-    misfit: np.ndarray  # of the factors alone at the observations, in units of the scale; 0 in gaps
+    anomaly: np.ndarray  # the same, less the baseline and in units of the scale
 
 
 def refill(model: FieldModel, field: Field, iterations: int, start: np.ndarray | None = None) -> Refill:
@@ -97,34 +102,9 @@ def refill(model: FieldModel, field: Field, iterations: int, start: np.ndarray |
         filled = kriging.refill(
             filled if start is None else (start - level) / scale, field.known, field.times, iterations
         )
-    filled *= scale
-    filled += level
-    return Refill(filled, scale, anomaly)
-
-
-def absorb(
-    old: FieldModel,
-    kept: float,
-    field: Field,
-    filled: np.ndarray,
-    fresh: np.ndarray,
-    guide: Covariance | None,
-) -> FieldModel:
-    """The old model, weighted by `kept`, with the fresh steps folded in. `guide` is the latest residual."""
-    new = slice(None) if fresh.all() else fresh
-    baseline = old.baseline.add(kept, filled[new], field.known[new], field.terms[new])
-    anomaly = filled - baseline.at(field.terms)
-    anomaly /= baseline.scale(field.space)
-    low_rank = None
-    if field.recipe.rank:
-        low_rank, fit = fit_low_rank(
-            old.low_rank, kept, anomaly, field.times, fresh, field.recipe, field.space, guide
-        )
-        anomaly -= fit * 1.0
-    anomaly += field.gappy * 0
-    return FieldModel(
-        baseline, low_rank, fit_covariance(old.residual, kept, anomaly, field.times, fresh, field.space)
-    )
+    np.multiply(filled, scale, out=anomaly)
+    anomaly += level
+    return Refill(anomaly, scale, filled)
 
 
 def welcomed(model: FieldModel, field: Field) -> FieldModel:
@@ -135,32 +115,62 @@ def welcomed(model: FieldModel, field: Field) -> FieldModel:
     return replace(model, baseline=model.baseline.welcome(anomaly, field.known, field.space))
 
 
-def pilot(field: Field) -> tuple[FieldModel, FieldModel, np.ndarray]:
-    """For a field with no history: the empty model, one without a low-rank part, and its refill."""
+@dataclass(frozen=True)
+class Draft:
+    """A refill of some steps, and what is needed to fold it into the model of the earlier ones."""
+
+    old: FieldModel
+    kept: float  # the weight of the earlier steps
+    fresh: np.ndarray  # the steps to fold in; the others are context
+    filled: np.ndarray
+    guide: (
+        Covariance | None
+    )  # the residual of the simplest fit, which says what a pattern must stand out from
+
+    def fit(self, field: Field) -> FieldModel:
+        new = slice(None) if self.fresh.all() else self.fresh
+        baseline = self.old.baseline.add(self.kept, self.filled[new], field.known[new], field.terms[new])
+        anomaly = self.filled - baseline.at(field.terms)
+        anomaly /= baseline.scale(field.space)
+        steps, low_rank = (field.times, self.fresh), None
+        if field.recipe.rank:
+            low_rank, fit = fit_low_rank(
+                self.old.low_rank, self.kept, anomaly, *steps, field.recipe, field.space, self.guide
+            )
+            anomaly -= fit
+        anomaly += field.gappy * 0
+        return FieldModel(
+            baseline, low_rank, fit_covariance(self.old.residual, self.kept, anomaly, *steps, field.space)
+        )
+
+    def improved(self, field: Field, model: FieldModel) -> "Draft":
+        filled = refill(model, field, ROUGH_ITERATIONS, self.filled).filled
+        return replace(self, filled=filled, guide=self.guide or model.residual)
+
+    def settled(self, field: Field) -> FieldModel:
+        """The fit. Where the factors explain nearly all, or are all there is, rounds go on while they pay."""
+        model = self.fit(field)
+        if field.recipe.residual and model.variance > NEARLY_EXACT:
+            return model
+        draft = self
+        for _ in range(_MOST_ROUNDS):
+            draft = draft.improved(field, model)
+            before, model = model, draft.fit(field)
+            if model.variance > 0.85 * before.variance:
+                break
+        return model
+
+
+def first_draft(field: Field) -> Draft:
+    """For a field with no history: a refill by the baseline and the residual alone."""
     empty = welcomed(FieldModel(Baseline.empty(field.terms.shape[1], *field.values.shape[1:])), field)
-    filled = refill(empty, field, 0).filled
-    plain = field.with_recipe(replace(field.recipe, rank=0))
-    model = absorb(empty, 1.0, plain, filled, field.occupied, None)
-    return empty, model, refill(model, plain, ROUGH_ITERATIONS, filled).filled
+    draft = Draft(empty, 1.0, field.occupied, refill(empty, field, 0).filled, None)
+    return draft.improved(field, draft.fit(field.with_rank(0)))
 
 
-def settle(
-    old: FieldModel,
-    kept: float,
-    field: Field,
-    filled: np.ndarray,
-    fresh: np.ndarray,
-    guide: Covariance | None,
-    rounds: int,
-) -> tuple[FieldModel, np.ndarray]:
-    """Alternate for `rounds`, and for longer while each round still cuts the residual by much."""
-    model = absorb(old, kept, field, filled, fresh, guide)
-    for done in range(1, _MOST_ROUNDS + 1 if rounds else 0):
-        filled = refill(model, field, ROUGH_ITERATIONS, filled).filled
-        before, model = model, absorb(old, kept, field, filled, fresh, guide)
-        if done >= rounds and model.variance > (0.6 if field.recipe.residual else 0.9) * before.variance:
-            break
-    return model, filled
+def second_draft(field: Field, first: Draft) -> Draft:
+    """A refill with a few patterns. More would learn the first draft's errors."""
+    return first.improved(field, first.fit(field.with_rank(min(field.recipe.rank, DRAFT_RANK))))
 
 
 def learn_field(
@@ -170,8 +180,7 @@ def learn_field(
     if not field.occupied.any():
         return model
     if model is None:
-        empty, simple, filled = pilot(field)
-        return settle(empty, 1.0, field, filled, field.occupied, simple.residual, 1)[0]
+        return second_draft(field, first_draft(field)).settled(field)
     model = welcomed(model, field)
     filled = refill(model, field, 0).filled
     if fresh is None and model.baseline.steps >= _MATURE_STEPS:
@@ -183,8 +192,10 @@ def learn_field(
     fresh = field.occupied if fresh is None else fresh & field.occupied
     if not fresh.any():
         return model
-    # Steps that the baseline knows little about, such as a new season, need a second round.
-    novel = model.baseline.leverage(field.terms[fresh]) > 0.5
+    draft = Draft(model, kept, fresh, filled, model.residual)
     if field.recipe.residual:
-        filled = refill(model, field, ROUGH_ITERATIONS, filled).filled
-    return settle(model, kept, field, filled, fresh, model.residual, int(novel))[0]
+        draft = draft.improved(field, model)
+    # Steps that the baseline knows little about, such as a new season, need a second round.
+    if model.baseline.leverage(field.terms[fresh]) > 0.5:
+        draft = draft.improved(field, draft.fit(field))
+    return draft.fit(field)

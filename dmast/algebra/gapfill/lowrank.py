@@ -13,6 +13,7 @@ from dmast.algebra.inmemory import compress_time, start_block, sweep_block
 from dmast.algebra.kernel import khatri_rao
 
 _WHITENING = 0.4  # 0 looks for the largest patterns, 1 for those that the residual explains worst
+_THRESHOLD = 0.8  # all strengths shrink by this share of the weakest one, so that the rank matters less
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class LowRank:
     factors: tuple[np.ndarray, ...]
     filters: np.ndarray  # (2, time filters, rank): sums of squares of the filtered time factor, and counts
 
+    shrinkage: np.ndarray  # (rank,): the share of each component that is believed
+
     def patterns(self, layers: int) -> np.ndarray:
         """(rank, layers, cells)."""
         return np.ascontiguousarray(khatri_rao(self.factors).T).reshape(len(self.past.T), layers, -1)
@@ -35,7 +38,12 @@ class LowRank:
         """(time shapes, rank): the covariance of each time factor, as weights of the clock's dictionary."""
         shapes = np.array([fit_variances(clock.RESPONSE, *one) for one in self.filters.transpose(2, 0, 1)]).T
         shapes[0] += 0.002 * shapes.sum(axis=0) + 1e-20
-        return shapes / shapes.sum(axis=0) * np.square(self.past, dtype=float).sum(axis=0) / steps
+        return (
+            shapes
+            / shapes.sum(axis=0)
+            * np.square(self.past * self.shrinkage, dtype=float).sum(axis=0)
+            / steps
+        )
 
 
 def fit_low_rank(
@@ -73,6 +81,8 @@ def fit_low_rank(
         solved[0][: len(old.past)] *= math.sqrt(kept)
     past, *factors = _canonical(compress_time(solved))
 
+    strength = np.linalg.norm(past, axis=0) * math.prod(np.linalg.norm(f, axis=0) for f in factors)
+    shrinkage = 1 - _THRESHOLD * strength.min() / (strength + 1e-20)
     basis = khatri_rao(factors)
     series = white.reshape(steps, -1) @ basis @ np.linalg.pinv(basis.T @ basis, rtol=1e-5, hermitian=True)
     if weight is not None:
@@ -80,8 +90,10 @@ def fit_low_rank(
     lengths = [np.linalg.norm(factor, axis=0).clip(1e-20) for factor in factors]
     gain = math.prod(lengths)
     filters = _measure(series * gain, times, fresh) + (0 if old is None else kept * old.filters)
-    low = LowRank(past * gain, tuple(f / length for f, length in zip(factors, lengths, strict=True)), filters)
-    return low, np.tensordot(series * gain, low.patterns(layers), 1)
+    low = LowRank(
+        past * gain, tuple(f / length for f, length in zip(factors, lengths, strict=True)), filters, shrinkage
+    )
+    return low, np.tensordot(series * (gain * low.shrinkage), low.patterns(layers), 1)
 
 
 def project(

@@ -6,14 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from dmast.algebra.gapfill.baseline import supported_periods
+from dmast.algebra.gapfill.field import DRAFT_RANK, NEARLY_EXACT
 from dmast.algebra.gapfill.terms import LAYOUTS, Block, Choices, Recipe, Record, Scaling, Settings
 from dmast.algebra.gapfill.trial import Outcome, Trials
 from dmast.errors import DmastError
 
 SAMPLE_VALUES = 1_500_000  # what `choose` wants to be offered
 _TRIAL_VALUES = 400_000  # what it uses of each variable, or more if the record is long enough to pay for it
-_RANKS = (0, 3, 8, 16, 32, 64)
+_RANKS = (0, 4, 12, 32, 64)
 _CELLS_TIMES_RANK = 300_000  # a large tile gets a lower rank, which bounds the model's size and cost
+_LONG_RECORD = 200  # steps from which cycles cost too little noise to need a trial
+_CLIMB = 0.98  # a rank must cut the error to this share for the next one to be tried
 _GAIN = 0.995  # a costlier setting must cut the error to this share
 
 
@@ -66,20 +69,26 @@ class _Search:
             rank=0,
             layout=settings.layout or "cells",
             residual=settings.residual is not False,
-            periods=(),
+            periods=periods if record.steps >= _LONG_RECORD else (),
             spacing=record.spacing if record.spacing > 0 else 1.0,
             iterations=24,
         )
-        best = self._best_rank(first, _RANKS)
+        # Brief trials settle the scale, the cycles and whether there is a low-rank part.
+        low, *higher = self._ranks(first, _RANKS)
+        best = self._trials.run(replace(first, rank=min(low, DRAFT_RANK)), brief=True)
+        for rank in higher[:1]:
+            best = self._better(best, replace(best.recipe, rank=rank), brief=True)
         for scaling in scalings[1:]:
-            best = self._better(best, scalings=(scaling,))
-        if periods and record.steps < 200 and span >= 1.95 * max(periods):
-            best = self._better(best, periods=periods)
+            best = self._better(best, replace(best.recipe, scalings=(scaling,)), brief=True)
+        if periods and record.steps < _LONG_RECORD and span >= 1.95 * max(periods):
+            best = self._better(best, replace(best.recipe, periods=periods), brief=True)
+        ranks = self._ranks(first, _RANKS[1:] if best.recipe.rank else _RANKS[:1])
+        best = self._best_rank(best.recipe, ranks)
         if settings.layout is None and not first.residual and self._blocks[0].values.ndim == 5:
-            other = self._best_rank(replace(best.recipe, layout="modes"), _RANKS[1:])
+            other = self._best_rank(replace(best.recipe, layout="modes"), self._ranks(first, _RANKS[1:]))
             best = other if other.score < _GAIN * best.score else best
-        if settings.residual is None and best.recipe.rank:
-            best = self._better(best, residual=False)
+        if settings.residual is None and best.recipe.rank and best.variance < NEARLY_EXACT:
+            best = self._better(best, replace(best.recipe, residual=False))
         return best
 
     def together(self, alone: list[Outcome]) -> Outcome:
@@ -91,7 +100,7 @@ class _Search:
             scalings=tuple(recipe.scalings[0] for recipe in recipes),
             residual=any(recipe.residual for recipe in recipes),
         )
-        return self._best_rank(joint, (max(ranks), sum(ranks)))
+        return self._best_rank(joint, self._ranks(joint, (max(ranks), sum(ranks))))
 
     def finish(self, outcome: Outcome) -> Recipe:
         """Calibrate, then allow for what a record that is longer than the sample can support."""
@@ -100,26 +109,26 @@ class _Search:
             rank = self._settings.rank
         else:
             rank = round(recipe.rank * min(2, math.sqrt(record.steps / self._steps)))
-        periods = supported_periods(record) if record.steps >= 200 else recipe.periods
-        return replace(recipe, rank=min(rank, self._largest(recipe, record.steps)), periods=periods)
+        return replace(recipe, rank=min(rank, self._largest(recipe, record.steps)))
 
     def _largest(self, recipe: Recipe, steps: int) -> int:
         return largest_rank(self._settings, steps, self._cells * len(recipe.variables))
 
-    def _best_rank(self, recipe: Recipe, ranks: tuple[int, ...]) -> Outcome:
-        """Climb the ranks until one does not pay."""
-        ranks = ranks if self._settings.rank is None else (self._settings.rank,)
-        largest = self._largest(recipe, self._steps)
-        lowest, *higher = sorted({min(rank, largest) for rank in ranks})
-        best = self._trials.run(replace(recipe, rank=lowest))
-        for rank in higher:
-            best, before = self._better(best, rank=rank), best
-            if best is before:
+    def _ranks(self, recipe: Recipe, wanted: tuple[int, ...]) -> list[int]:
+        ranks = wanted if self._settings.rank is None else (self._settings.rank,)
+        return sorted({min(rank, self._largest(recipe, self._steps)) for rank in ranks})
+
+    def _best_rank(self, recipe: Recipe, ranks: list[int]) -> Outcome:
+        """Climb the ranks while each pays well."""
+        best = self._trials.run(replace(recipe, rank=ranks[0]))
+        for rank in ranks[1:]:
+            best, before = self._better(best, replace(recipe, rank=rank)), best
+            if best.score > _CLIMB * before.score:
                 break
         return best
 
-    def _better(self, best: Outcome, **change: object) -> Outcome:
-        other = self._trials.run(replace(best.recipe, **change))  # type: ignore[arg-type]
+    def _better(self, best: Outcome, recipe: Recipe, brief: bool = False) -> Outcome:
+        other = self._trials.run(recipe, brief)
         return other if other.score < _GAIN * best.score else best
 
 

@@ -1,6 +1,6 @@
 """A tile's model: learning it, filling with it, storing it, and following the grid as it grows."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -54,7 +54,7 @@ class TileModel:
             if not baseline:
                 return None
             factors = tuple(low[key] for key in sorted(low) if key.startswith("factors."))
-            low_rank = LowRank(low["past"], factors, low["filters"]) if low else None
+            low_rank = LowRank(low["past"], factors, low["filters"], low["shrinkage"]) if low else None
             return FieldModel(Baseline(**baseline), low_rank, Covariance(**residual))
 
         count, *shape = arrays["shape"].tolist()
@@ -114,8 +114,8 @@ def _moved(model: FieldModel, shape: tuple[int, ...], indices: tuple[np.ndarray,
     old, low = model.baseline, model.low_rank
     baseline = Baseline(old.gram, *map(maps, (old.coefficients, old.age, old.count, old.squares)))
     if low is not None and len(low.factors) == 1:
-        low = LowRank(low.past, (maps(model.patterns).reshape(len(low.past), -1).T,), low.filters)
+        low = replace(low, factors=(maps(model.patterns).reshape(len(low.past), -1).T,))
     elif low is not None:
         rows = zip(low.factors, (layers, *indices[1:]), strict=True)
-        low = LowRank(low.past, tuple(np.pad(f, [(0, 1), (0, 0)])[index] for f, index in rows), low.filters)
+        low = replace(low, factors=tuple(np.pad(f, [(0, 1), (0, 0)])[index] for f, index in rows))
     return FieldModel(baseline, low, model.residual and model.residual.take(layers))

@@ -6,18 +6,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dmast.algebra.gapfill.field import (
+    DRAFT_RANK,
     ROUGH_ITERATIONS,
+    Draft,
     Field,
     FieldModel,
     Refill,
-    absorb,
-    pilot,
+    first_draft,
     refill,
-    settle,
+    second_draft,
 )
 from dmast.algebra.gapfill.holdout import hold_out
 from dmast.algebra.gapfill.terms import Block, Recipe
-from dmast.algebra.gapfill.uncertainty import calibrate, features, typical_error
+from dmast.algebra.gapfill.uncertainty import calibrate, feature_count, features, typical_error
 
 _SEED = 0
 _CALIBRATION_VALUES = 20_000
@@ -28,6 +29,11 @@ class Outcome:
     recipe: Recipe
     fits: list[tuple["_Sample", Field, FieldModel, Refill]]
     scores: np.ndarray  # for each of the recipe's variables; 1 for one with nothing held out
+
+    @property
+    def variance(self) -> float:
+        """The residual's largest share of the variance in any block."""
+        return max((model.variance for _, _, model, _ in self.fits), default=1.0)
 
     @property
     def score(self) -> float:
@@ -41,15 +47,32 @@ class _Sample:
         self.truth = block.values
         self.hidden = hold_out(np.isfinite(block.values), _SEED)
         self.block = replace(block, values=np.where(self.hidden, np.nan, block.values))
-        self._pilots: dict[Recipe, tuple[Field, FieldModel, FieldModel, np.ndarray]] = {}
+        self._drafts: dict[tuple[Recipe, bool], tuple[Field, Draft]] = {}
 
-    def start(self, recipe: Recipe) -> tuple[Field, FieldModel, FieldModel, np.ndarray]:
-        plain = replace(recipe, rank=0, layout="cells")
-        if plain not in self._pilots:
-            field = Field(self.block, plain)
-            self._pilots[plain] = field, *pilot(field)
-        field, *rest = self._pilots[plain]
-        return field.with_recipe(recipe), *rest  # type: ignore[return-value]
+    def fit(self, recipe: Recipe, brief: bool) -> tuple[Field, FieldModel, Refill]:
+        """Fit as `learn_field` does, or from the first draft if `brief`."""
+        field, draft = self._draft(recipe, brief)
+        field = field.with_recipe(recipe)
+        model = draft.fit(field) if brief else draft.settled(field)
+        refilled = refill(model, field, ROUGH_ITERATIONS, draft.filled)
+        if brief and recipe.rank <= DRAFT_RANK:
+            self._drafts[recipe, False] = field, replace(draft, filled=refilled.filled)
+        return field, model, refilled
+
+    def _draft(self, recipe: Recipe, first: bool) -> tuple[Field, Draft]:
+        simple = (
+            replace(recipe, rank=0, layout="cells")
+            if first
+            else replace(recipe, rank=min(recipe.rank, DRAFT_RANK))
+        )
+        if (simple, first) not in self._drafts:
+            if first:
+                field = Field(self.block, simple)
+                self._drafts[simple, True] = field, first_draft(field)
+            else:
+                field, draft = self._draft(recipe, True)
+                self._drafts[simple, False] = field, second_draft(field.with_recipe(simple), draft)
+        return self._drafts[simple, first]
 
     def of(self, variable: int, recipe: Recipe, maps: np.ndarray) -> np.ndarray:
         """What broadcasts to (steps, layers, cells), at one variable's hidden observations."""
@@ -66,32 +89,21 @@ class Trials:
     def __init__(self, blocks: list[Block], limits: tuple[tuple[float, float], ...]) -> None:
         self._samples, self._limits = list(map(_Sample, blocks)), limits
 
-    def run(self, recipe: Recipe) -> Outcome:
-        """One round from the pilot: enough to rank recipes."""
-        fits = []
-        for sample in self._samples:
-            if np.isfinite(sample.block.values[:, recipe.variables]).any():
-                field, empty, simple, filled = sample.start(recipe)
-                model, filled = settle(
-                    empty, 1.0, field, filled, field.occupied, simple.residual, 0 if recipe.residual else 1
-                )
-                fits.append((sample, field, model, refill(model, field, ROUGH_ITERATIONS, filled)))
+    def run(self, recipe: Recipe, brief: bool = False) -> Outcome:
+        """A brief trial stops a round early. Compare it only with other brief ones."""
+        fits = [
+            (sample, *sample.fit(recipe, brief))
+            for sample in self._samples
+            if np.isfinite(sample.block.values[:, recipe.variables]).any()
+        ]
         return self._scored(recipe, fits)
 
     def calibrated(self, outcome: Outcome) -> Recipe:
-        """The recipe with its error model and held-out RMSE, from a fit taken as far as the real one."""
-        recipe, fits = outcome.recipe, []
-        for sample, field, _, refilled in outcome.fits:
-            _, empty, simple, _ = sample.start(recipe)
-            model = absorb(empty, 1.0, field, refilled.filled, field.occupied, simple.residual)
-            fits.append((sample, field, model, refill(model, field, recipe.iterations)))
+        """The recipe with its error model and its held-out RMSE."""
+        recipe, fits = outcome.recipe, outcome.fits
         calibrations, rmse = [], []
         for variable, scaling in zip(recipe.variables, recipe.scalings, strict=True):
-            designs, misses, units = (
-                [np.zeros((0, 10 if recipe.residual else 3))],
-                [np.zeros(0)],
-                [np.zeros(0)],
-            )
+            designs, misses, units = [np.zeros((0, feature_count(recipe)))], [np.zeros(0)], [np.zeros(0)]
             for sample, field, model, refilled in fits:
                 designs.append(
                     np.column_stack(
@@ -101,7 +113,8 @@ class Trials:
                 estimate, miss = self._misses(sample, variable, recipe, refilled)
                 misses.append(miss)
                 units.append(
-                    sample.of(variable, recipe, typical_error(model, refilled)) * scaling.slope(estimate)
+                    sample.of(variable, recipe, typical_error(model, field, refilled))
+                    * scaling.slope(estimate)
                 )
             design, miss, unit = map(np.concatenate, (designs, misses, units))
             some = slice(None, None, 1 + len(miss) // _CALIBRATION_VALUES)

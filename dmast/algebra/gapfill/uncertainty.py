@@ -6,10 +6,15 @@ import numpy as np
 
 from dmast.algebra.gapfill.clock import correlations, windows
 from dmast.algebra.gapfill.field import Field, FieldModel, Refill
+from dmast.algebra.gapfill.terms import Recipe
 
-_COVERAGE = 0.945  # of the held-out values, by ±1.96 errors
+_COVERAGE = 0.95  # of the held-out values, by ±1.96 errors
 _FEWEST = 30  # held-out values that a calibration needs
-_UNCALIBRATED = (-1.0, 0.5, 0.0, 0.3, 0.3, 0.3, 0.3, 0.3, 0.0, 0.3)  # for too few of them
+_UNCALIBRATED = (0.0, 0.5, 0.0, 1.0, 0.3, 0.3, 0.3, 0.3, 0.3, 0.0, 0.3)  # for too few of them
+
+
+def feature_count(recipe: Recipe) -> int:
+    return len(_UNCALIBRATED) if recipe.residual else 4
 
 
 def features(model: FieldModel, field: Field, refilled: Refill) -> Iterator[np.ndarray]:
@@ -24,6 +29,7 @@ def features(model: FieldModel, field: Field, refilled: Refill) -> Iterator[np.n
     )
     typical = (refilled.scale * seen).sum(axis=1, keepdims=True) / seen.sum(axis=1, keepdims=True).clip(1)
     yield np.log(refilled.scale / (typical + 1e-6)).clip(-2, 2).astype(np.float32)[None]
+    yield 1 / (model.baseline.count[None] + 1)
     if not field.recipe.residual:
         return
     support = space.blur(known, 4)
@@ -33,14 +39,16 @@ def features(model: FieldModel, field: Field, refilled: Refill) -> Iterator[np.n
     alone[1:] -= known[:-1] * closeness
     alone[:-1] -= known[1:] * closeness
     yield from (near, far, np.square(np.square(far)), alone, alone * near, alone * far)
-    # Where the observations nearby stray from the factors, the gaps do too.
-    unrest = space.blur(np.square(refilled.misfit), 4)
-    yield np.log((unrest / model.variance + 0.05) / (support + 0.05)).clip(-4, 4)
+    # Where the observations nearby are rough, the gaps are too.
+    rough = np.square(refilled.anomaly - space.blur(refilled.anomaly, 1.2)) * known
+    sums, counts = rough.sum(axis=2, keepdims=True), known.sum(axis=2, keepdims=True)
+    usual = (sums.sum(axis=0) + 1e-9) / (counts.sum(axis=0) + 1e-6)
+    yield np.log((space.blur(rough, 4) + 0.05 * (sums + 20 * usual) / (counts + 20)) / (support + 0.05))
 
 
-def typical_error(model: FieldModel, refilled: Refill) -> np.ndarray:
-    """The residual's deviation in each cell: the error that the features adjust."""
-    return refilled.scale * model.variance**0.5
+def typical_error(model: FieldModel, field: Field, refilled: Refill) -> np.ndarray:
+    """For each cell, the error that the features adjust."""
+    return refilled.scale if field.recipe.residual else refilled.scale * model.variance**0.5
 
 
 def errors(model: FieldModel, field: Field, refilled: Refill) -> np.ndarray:
@@ -53,7 +61,7 @@ def errors(model: FieldModel, field: Field, refilled: Refill) -> np.ndarray:
     exponent = sum(
         weight * feature for weight, feature in zip(weights, features(model, field, refilled), strict=False)
     )
-    deviation = np.exp(exponent) * typical_error(model, refilled)
+    deviation = np.exp(exponent) * typical_error(model, field, refilled)
     empty = ~field.known.any(axis=2)
     for layer in np.flatnonzero(empty.any(axis=0)):
         # Held-out gaps seldom span a whole step, so here the covariance in time sets a floor.
