@@ -1,7 +1,7 @@
 """The first pass: the census, which also copies a source whose chunks do not suit the tiles."""
 
 from dataclasses import dataclass
-from itertools import product
+from itertools import pairwise, product, starmap
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from zarr.abc.store import Store
 
 from dmast.blocks.census import Census, Extremes
 from dmast.blocks.plan import Pass
-from dmast.blocks.regions import Region, Source, Stored, read_region
+from dmast.blocks.regions import Region, Source, read_region, regular_edges
 from dmast.errors import DmastError
 from dmast.models.filling.session import Session
 from dmast.models.filling.state import Group
@@ -36,16 +36,12 @@ def take_census(session: Session, group: Group, how: Pass, copy: zarr.Array | No
     """Count the observations. With `copy`, the session reads from that afterwards."""
     session.load_if_small()
     shape = session.cube.shape
-    edges = [
-        [slice(start, min(start + length, size)) for start in range(0, size, length)]
-        for axis, (size, length) in enumerate(zip(shape, how.box, strict=True))
-        if axis != 1
-    ]
+    edges = [list(starmap(slice, pairwise(axis.tolist()))) for axis in (how.boxes[0], *how.boxes[2:])]
     census, shared = Census.blank(shape), _Counting(session.source, group.excluded, copy)
     for box, part in session.run("reading", _count, shared, product(*edges), how):
         census.add(part, box)
     if copy is not None:
-        session.source, session.staged = Stored(copy), True
+        session.source, session.staged = Source.of_array(copy, regular_edges(shape, copy.chunks)), True
     session.empty = census.counts == 0
     return census
 

@@ -1,0 +1,1 @@
+"""What `Forecaster` and `Ensemble` need around their numerics: labels, reading, gaps and memory."""

@@ -1,0 +1,94 @@
+"""One-step forecasts of the last tenth of real fields, learning as they go, beside two baselines.
+
+Usage: python tests/benchmarks/forecast.py DATA [CASE...]
+"""
+
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+import dmast
+
+# File, variable, and the lowest RMSE of a trial of autoregressions, VARs and ALTO frozen at nine tenths.
+CASES = {
+    "ccds": ("series/ccds.nc", "value", 0.819),
+    "foursquare": ("series/foursquare.nc", "value", 0.1228),
+    "ushcn": ("series/ushcn.nc", "value", 0.926),
+    "pacific": ("gaps/pacific.nc", "value", 0.528),
+    "slp": ("series/slp.nc", "slp", 0.483),
+    "era5": ("gaps/era5.nc", "value", None),
+    "ostia": ("gaps/ostia.nc", "value", None),
+    "stations": ("gaps/stations.nc", "value", None),
+    "tasmax": ("gaps/tasmax.nc", "value", None),
+    "tasmin": ("files/canesm2_tasmin.nc", "tasmin", None),
+    "rain": ("files/hadgem2_rain_360day.nc", "pr", None),
+    "chlorophyll": ("files/cci_chlorophyll.nc", "chlor_a", None),
+}
+
+
+def own_autoregression(anomalies: np.ndarray, first: int) -> np.ndarray:
+    """Each column's AR(3), fitted on the steps before `first`. A gap among the lags counts as the mean."""
+    known = np.nan_to_num(anomalies)
+    lagged = np.stack([known[3 - lag : len(known) - lag].T for lag in (1, 2, 3)], axis=2)
+    past = lagged[:, : first - 3] * ~np.isnan(anomalies[3:first].T)[..., None]
+    weights = np.linalg.solve(past.mT @ past + 1e-9 * np.eye(3), past.mT @ known[3:first].T[..., None])
+    return (lagged[:, first - 3 :] @ weights)[..., 0].T
+
+
+def measure(field: xr.DataArray, scaled: bool) -> dict[str, float]:
+    """Errors on anomalies from the training mean, each variable over its pooled training deviation."""
+    steps = field.sizes["time"]
+    first = int(0.9 * steps)
+    start = time.process_time()
+    model = dmast.Forecaster().fit(field[:first])
+    fitted, forecasts = time.process_time(), []
+    for step in range(first, steps):
+        forecasts.append(model.predict())
+        model.partial_fit(field[step : step + 1])
+    seconds = {"fit": fitted - start, "step": (time.process_time() - fitted) / (steps - first)}
+
+    field = field.astype(float)
+    mean = field[:first].mean("time")
+    pooled = [dim for dim in field.dims if dim != "variable"]
+    unit = ((field[:first] - mean) ** 2).mean(pooled) ** 0.5 if scaled else 1
+    unit = (xr.ones_like(mean) * unit).values.ravel()
+    anomalies = (field - mean).values.reshape(steps, -1) / unit
+    value, error = (
+        np.concatenate([each[name].values for each in forecasts]).reshape(steps - first, -1) / unit
+        for name in (field.name, f"{field.name}_error")
+    )
+    truth, scored = anomalies[first:], ~np.isnan(anomalies[first:])
+    predictions = {
+        "persistence": np.nan_to_num(anomalies[first - 1 : -1]),
+        "ar": own_autoregression(anomalies, first),
+        "dmast": value - mean.values.ravel() / unit,
+    }
+    rmse = {name: np.sqrt(np.mean((each - truth)[scored] ** 2)) for name, each in predictions.items()}
+    return rmse | seconds | {"coverage": np.mean((abs(predictions["dmast"] - truth) < 1.96 * error)[scored])}
+
+
+def main(folder: Path, names: list[str]) -> None:
+    print(
+        "| case | persistence | own AR(3) | best trial | dmast | ÷ AR(3) | within ±1.96 errors | fit | step |"
+    )
+    print("|---" * 9 + "|")
+    others = []
+    for name in names or CASES:
+        file, variable, trial = CASES[name]
+        found = measure(xr.load_dataset(folder / file)[variable], scaled=name != "foursquare")
+        ratio = found["dmast"] / found["ar"]
+        others += [] if trial else [ratio]
+        print(
+            f"| {name} | {found['persistence']:.4f} | {found['ar']:.4f} | {trial or ''} | {found['dmast']:.4f} "
+            f"| {ratio:.3f} | {found['coverage']:.1%} | {found['fit']:.1f} s | {found['step'] * 1e3:.0f} ms |",
+            flush=True,
+        )
+    if others:
+        print(f"\nMean ratio to AR(3) on the {len(others)} fields without a trial: {np.mean(others):.3f}")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2:])
