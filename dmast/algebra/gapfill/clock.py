@@ -69,7 +69,7 @@ def clock_of(times: np.ndarray) -> Clock:
 def _clock(packed: bytes) -> Clock:
     intervals = np.frombuffer(packed)
     steps = len(intervals) + 1
-    basis = cosines(steps)[0]
+    basis = cosines(steps)
     if (intervals != 1).any():
         # The cosines are the eigenvectors of a chain's Laplacian. A long interval is a weak link.
         links = np.diff(np.eye(steps), axis=0) / np.sqrt(intervals.clip(0.05, 1e3))[:, None]

@@ -14,7 +14,7 @@ from dmast.algebra.gapfill.lowrank import LowRank, fit_low_rank, project
 from dmast.algebra.gapfill.space import Space, space_of
 from dmast.algebra.gapfill.terms import Block, Recipe
 
-ROUGH_ITERATIONS = 12  # of the kriging, while learning
+ROUGH_ITERATIONS, FINAL_ITERATIONS = 12, 28  # of the kriging: while learning, and for the result
 DRAFT_RANK = 4
 NEARLY_EXACT = 0.02  # the residual's share of the variance
 _MOST_ROUNDS = 10

@@ -6,14 +6,36 @@ that denoiser with restoring the observations. Its noise level falls geometrical
 scales after another and needs a third of the transforms of preconditioned conjugate gradients.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from dmast.algebra.gapfill.clock import Clock, clock_of, windows
 from dmast.algebra.gapfill.covariance import Covariance
-from dmast.algebra.gapfill.space import Space
+from dmast.algebra.gapfill.space import Space, Subspace
 
 _RELAXATION = 1.9
+_NEGLIGIBLE = 0.2  # a spatial mode whose power is under this share of the noise level is left out
 _LAST_QUANTILE = 0.7  # the last noise level is above this share of the spectrum
+
+
+@dataclass(frozen=True)
+class _Part:
+    """The patterns, split between a subspace and the rest."""
+
+    subspace: Subspace
+    inside: np.ndarray  # (rank, layers × modes): their coefficients
+    outside: np.ndarray | None  # (rank, layers × cells): what is left, as maps; None if nothing is
+
+
+@dataclass(frozen=True)
+class _Wiener:
+    """The denoiser at one noise level. By Woodbury, the patterns cost one R×R matrix for each band."""
+
+    level: float
+    part: _Part
+    spectrum: np.ndarray  # (bands, layers × modes)
+    gains: np.ndarray  # (bands, rank, rank)
 
 
 class Kriging:
@@ -26,100 +48,99 @@ class Kriging:
     def __init__(
         self, space: Space, covariance: Covariance, patterns: np.ndarray, dynamics: np.ndarray, slack: float
     ) -> None:
-        self._space, self._dynamics, self._slack = space, dynamics, slack
-        strengths, self._turn = covariance.layer_basis()
+        self._space, self._patterns, self._dynamics, self._slack = space, patterns, dynamics, slack
+        self._strengths, self._turn = covariance.layer_basis()
         used = covariance.weights.any(axis=0)
-        spectra = covariance.weights[:, used].astype(np.float32) @ space.spectra[used]
-        self._spectra = (spectra[:, None] * strengths[:, None]).reshape(len(spectra), -1)
-        self._patterns = self._forward(patterns)
+        self._spectra = covariance.weights[:, used].astype(np.float32) @ space.spectra[used]
+        self._parts: dict[Subspace, _Part] = {}
 
-    def refill(
-        self, start: np.ndarray, observed: np.ndarray, times: np.ndarray, iterations: int
-    ) -> np.ndarray:
-        """Improve the gaps of `start` (steps, layers, cells), which holds the observations."""
+    def refill(self, start: np.ndarray, known: np.ndarray, times: np.ndarray, iterations: int) -> np.ndarray:
+        """Improve the gaps of `start` (steps, layers, cells), which holds the observations where `known` is 1."""
         filled = np.empty_like(start)
-        denoisers: dict[Clock, _Denoiser] = {}
+        schedules: dict[Clock, list[_Wiener]] = {}
         for window, own in windows(len(start), start[0].size):
             clock = clock_of(times[window])
-            if clock not in denoisers:
-                denoisers = {clock: self._denoiser(clock, iterations)}
-            solved = self._solve(start[window], observed[window], clock, denoisers[clock])
+            if clock not in schedules:
+                schedules = {clock: self._schedule(clock, iterations)}
+            solved = self._solve(start[window], known[window], clock, schedules[clock])
             filled[own] = solved[own.start - window.start : own.stop - window.start]
         return filled
 
-    def _denoiser(self, clock: Clock, iterations: int) -> "_Denoiser":
-        spectrum = clock.band_spectra @ self._spectra
-        sizes = np.bincount(clock.band)
-        first = 0.4 * (sizes @ np.square(spectrum, dtype=float).sum(axis=1)) / (sizes @ spectrum.sum(axis=1))
-        last = np.quantile(spectrum[:, :: 1 + spectrum.shape[1] // 500][clock.band], _LAST_QUANTILE)
-        levels = np.geomspace(max(first, 30 * last), last, iterations).tolist()
+    def _schedule(self, clock: Clock, iterations: int) -> list[_Wiener]:
+        spectrum = (clock.band_spectra @ self._spectra)[:, None] * self._strengths[:, None]
+        sizes, flat = np.bincount(clock.band), spectrum.reshape(len(spectrum), -1)
+        first = 0.4 * (sizes @ np.square(flat, dtype=float).sum(axis=1)) / (sizes @ flat.sum(axis=1))
+        last = np.quantile(flat[:, :: 1 + flat.shape[1] // 500][clock.band], _LAST_QUANTILE)
+        peak = spectrum.max(axis=(0, 1))
         spectrum[0] += self._slack * spectrum[:4][-3:].mean(axis=0)
-        return _Denoiser(spectrum, clock.band, self._patterns, clock.spectra @ self._dynamics, levels)
+        power = np.add.reduceat(clock.spectra @ self._dynamics, sizes.cumsum() - sizes) / sizes[:, None]
+        precision = np.eye(len(self._patterns)) / power[:, None].clip(1e-12)
+
+        schedule: list[_Wiener] = []
+        for level in np.geomspace(max(first, 30 * last), last, iterations).tolist():
+            part = self._part(self._space.subspace(peak > _NEGLIGIBLE * level))
+            if not schedule or part is not schedule[-1].part:
+                inside = spectrum[:, :, part.subspace.modes].reshape(len(spectrum), -1)
+                beyond = 0 if part.outside is None else part.outside @ part.outside.T
+            removed = level / (inside + level)
+            grams = np.array([(part.inside * row) @ part.inside.T + beyond for row in removed], float)
+            grams *= 1 + 1e-5 * np.eye(len(self._patterns))
+            schedule.append(
+                _Wiener(level, part, inside, np.linalg.inv(grams + level * precision).astype(np.float32))
+            )
+        return schedule
+
+    def _part(self, subspace: Subspace) -> _Part:
+        if subspace not in self._parts:
+            inside, outside = self._forward(self._patterns, subspace), None
+            if len(inside) and len(subspace.modes) < self._space.size:
+                outside = (self._patterns - self._inverse(inside, subspace)).reshape(len(inside), -1)
+            self._parts[subspace] = _Part(subspace, inside, outside)
+        return self._parts[subspace]
 
     def _solve(
-        self, start: np.ndarray, observed: np.ndarray, clock: Clock, denoiser: "_Denoiser"
+        self, start: np.ndarray, known: np.ndarray, clock: Clock, schedule: list[_Wiener]
     ) -> np.ndarray:
-        # The state is the estimate in gaps, and the observation plus its scaled multiplier elsewhere.
+        # The state is the estimate in gaps, and elsewhere the observation plus its scaled multiplier.
         # One step is linear in the state, its denoised form and the observations.
-        shrink = (denoiser.levels[1] / denoiser.levels[0]) ** 0.5
-        known = observed.astype(np.float32)
+        shrink = (schedule[1].level / schedule[0].level) ** 0.5
         of_state = known * (shrink + _RELAXATION - 1) + (1 - _RELAXATION)
         of_denoised = known * (-_RELAXATION * (1 + shrink)) + _RELAXATION
         constant = known * start * (1 + shrink * (_RELAXATION - 1))
         state = start.copy()
-        for number in range(len(denoiser.levels)):
-            coefficients = clock.basis @ self._forward(state)
-            denoiser.apply(coefficients, number)
-            denoised = self._inverse(clock.basis.T @ coefficients)
-            if number + 1 < len(denoiser.levels):
-                state *= of_state
-                state += constant
-                denoised *= of_denoised
-                state += denoised
+        for wiener in schedule[:-1]:
+            denoised = self._denoise(state, clock, wiener)
+            state *= of_state
+            state += constant
+            denoised *= of_denoised
+            state += denoised
+        denoised = self._denoise(state, clock, schedule[-1])
         return denoised + known * (start - denoised)
 
-    def _forward(self, maps: np.ndarray) -> np.ndarray:
-        turned = maps if len(self._turn) == 1 else self._turn.T @ maps
-        return self._space.forward(turned).reshape(len(maps), self._spectra.shape[1])
-
-    def _inverse(self, coefficients: np.ndarray) -> np.ndarray:
-        maps = self._space.inverse(coefficients.reshape(len(coefficients), len(self._turn), -1))
-        return maps if len(self._turn) == 1 else self._turn @ maps
-
-
-class _Denoiser:
-    """Wiener filters for diag(spectrum) + patternsᵀ diag(power) patterns, at each noise level, by Woodbury."""
-
-    def __init__(
-        self,
-        spectrum: np.ndarray,
-        band: np.ndarray,
-        patterns: np.ndarray,
-        power: np.ndarray,
-        levels: list[float],
-    ) -> None:
-        self.levels = levels
-        self._spectrum, self._band, self._patterns = spectrum, band, patterns
-        self._gains: list[np.ndarray] = []
-        if len(patterns):
-            band_power = np.array([power[band == one].mean(axis=0) for one in range(len(spectrum))])
-            prior = np.eye(len(patterns)) / band_power[:, None].clip(1e-12)
-            for level in levels:
-                roots = [patterns * row for row in np.sqrt(self._removed(level))]
-                grams = np.array([root @ root.T for root in roots]).astype(float)
-                grams *= 1 + 1e-5 * np.eye(len(patterns))
-                self._gains.append(np.linalg.inv(grams + level * prior).astype(np.float32))
-
-    def apply(self, coefficients: np.ndarray, number: int) -> None:
-        """Denoise (frequencies, cells) in place, at one of the levels."""
-        removed = self._removed(self.levels[number])[self._band]
+    def _denoise(self, state: np.ndarray, clock: Clock, wiener: _Wiener) -> np.ndarray:
+        part = wiener.part
+        coefficients = clock.basis @ self._forward(state, part.subspace)
+        removed = (wiener.level / (wiener.spectrum + wiener.level))[clock.band]
         noise = coefficients * removed
         coefficients -= noise
-        if self._gains:
-            factors = self._gains[number][self._band] @ (noise @ self._patterns.T)[:, :, None]
-            np.matmul(factors[:, :, 0], self._patterns, out=noise)
+        if len(part.inside):
+            sums = noise @ part.inside.T
+            if part.outside is not None:
+                sums += clock.basis @ (state.reshape(len(state), -1) @ part.outside.T)
+            factors = (wiener.gains[clock.band] @ sums[:, :, None])[:, :, 0]
+            np.matmul(factors, part.inside, out=noise)
             noise *= removed
             coefficients += noise
+        denoised = self._inverse(clock.basis.T @ coefficients, part.subspace)
+        if part.outside is not None:
+            denoised += (clock.basis.T @ factors @ part.outside).reshape(denoised.shape)
+        return denoised
 
-    def _removed(self, level: float) -> np.ndarray:
-        return level / (self._spectrum + level)
+    def _forward(self, maps: np.ndarray, subspace: Subspace) -> np.ndarray:
+        coefficients = subspace.forward(maps)
+        turned = coefficients if len(self._turn) == 1 else self._turn.T @ coefficients
+        return turned.reshape(len(maps), len(self._turn) * len(subspace.modes))
+
+    def _inverse(self, coefficients: np.ndarray, subspace: Subspace) -> np.ndarray:
+        turned = coefficients.reshape(len(coefficients), len(self._turn), -1)
+        return subspace.inverse(turned if len(self._turn) == 1 else self._turn @ turned)

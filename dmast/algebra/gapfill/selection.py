@@ -71,7 +71,6 @@ class _Search:
             residual=settings.residual is not False,
             periods=periods if record.steps >= _LONG_RECORD else (),
             spacing=record.spacing if record.spacing > 0 else 1.0,
-            iterations=24,
         )
         # Brief trials settle the scale, the cycles and whether there is a low-rank part.
         low, *higher = self._ranks(first, _RANKS)

@@ -5,6 +5,8 @@ Arrays here have the cells, flattened, on their last axis.
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 
 import numpy as np
@@ -22,6 +24,15 @@ _FILTERS = (
     *(pair for one in _ALONG for pair in ((one, _NONE), (_NONE, one))),
     *((one, one) for one in ((1, 1), (2, 1), (1, 2), (1, 4))),
 )
+
+
+@dataclass(frozen=True, eq=False)
+class Subspace:
+    """The transforms to and from some of a basis's coefficients."""
+
+    modes: np.ndarray
+    forward: Callable[[np.ndarray], np.ndarray]
+    inverse: Callable[[np.ndarray], np.ndarray]
 
 
 class Space(ABC):
@@ -59,6 +70,14 @@ class Space(ABC):
     @abstractmethod
     def probes(self, cells: np.ndarray) -> np.ndarray:
         """(probes, cells): the cells that the stencils read from each of `cells`; `size` where outside."""
+
+    def subspace(self, needed: np.ndarray) -> "Subspace":
+        """A cheaper transform that has at least the `needed` coefficients. Equal ones are one object."""
+        return self._whole
+
+    @cached_property
+    def _whole(self) -> "Subspace":
+        return Subspace(np.arange(self.size), self.forward, self.inverse)
 
     def pool(self, sums: np.ndarray) -> np.ndarray:
         """Share sums between cells that are alike enough to have one variance."""
@@ -126,15 +145,19 @@ class Grid(Space):
         return (np.array(gains, np.float32) @ self.spectra.T).astype(float) / self.size
 
     def forward(self, maps: np.ndarray) -> np.ndarray:
-        ny, nx = self.shape
-        return self._along_both(maps, cosines(ny)[0], cosines(nx)[1])
+        return _lowest_cosines(self.shape, self.shape).forward(maps)
 
     def inverse(self, coefficients: np.ndarray) -> np.ndarray:
-        ny, nx = self.shape
-        return self._along_both(coefficients, cosines(ny)[1], cosines(nx)[0])
+        return _lowest_cosines(self.shape, self.shape).inverse(coefficients)
+
+    def subspace(self, needed: np.ndarray) -> Subspace:
+        reach = [int(index.max(initial=0)) + 1 for index in np.nonzero(needed.reshape(self.shape))]
+        kept = [min(size, 16 * math.ceil(count / 16)) for count, size in zip(reach, self.shape, strict=True)]
+        return _lowest_cosines(self.shape, tuple(kept) if math.prod(kept) < 0.7 * self.size else self.shape)
 
     def blur(self, maps: np.ndarray, width: float) -> np.ndarray:
-        return self._along_both(maps, *(_gaussian(size, width) for size in self.shape))
+        left, right = (_gaussian(size, width) for size in self.shape)
+        return _along_both(maps, left, right)
 
     def pool(self, sums: np.ndarray) -> np.ndarray:
         return self.blur(sums, 1.3)
@@ -144,9 +167,23 @@ class Grid(Space):
         (dy, dx), (y, x) = self._offsets, np.divmod(cells, nx)
         return np.where((y < ny - dy) & (x < nx - dx), cells + (dy * nx + dx), self.size)
 
-    def _along_both(self, maps: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        rows = maps.reshape(-1, self.shape[1]) @ right
-        return (left @ rows.reshape(-1, *self.shape)).reshape(maps.shape)
+
+@lru_cache(maxsize=128)
+def _lowest_cosines(shape: tuple[int, int], kept: tuple[int, int]) -> Subspace:
+    left, right = (cosines(size)[:count] for size, count in zip(shape, kept, strict=True))
+    left_back, right_forth = np.ascontiguousarray(left.T), np.ascontiguousarray(right.T)
+
+    def inverse(coefficients: np.ndarray) -> np.ndarray:
+        rows = left_back @ coefficients.reshape(-1, *kept)
+        return (rows.reshape(-1, kept[1]) @ right).reshape(*coefficients.shape[:-1], math.prod(shape))
+
+    modes = np.arange(math.prod(shape)).reshape(shape)[: kept[0], : kept[1]].ravel()
+    return Subspace(modes, lambda maps: _along_both(maps, left, right_forth), inverse)
+
+
+def _along_both(maps: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    rows = (maps.reshape(-1, len(right)) @ right).reshape(-1, left.shape[1], right.shape[1])
+    return (left @ rows).reshape(*maps.shape[:-1], len(left) * right.shape[1])
 
 
 class Stations(Space):
@@ -224,11 +261,10 @@ class Unplaced(Space):
 
 
 @cache
-def cosines(size: int) -> tuple[np.ndarray, np.ndarray]:
-    """The orthonormal DCT-II matrix, and its transpose."""
+def cosines(size: int) -> np.ndarray:
+    """The orthonormal DCT-II matrix."""
     matrix = np.cos(np.pi / size * np.outer(np.arange(size), np.arange(size) + 0.5))
-    matrix = (matrix / np.linalg.norm(matrix, axis=1, keepdims=True)).astype(np.float32)
-    return matrix, np.ascontiguousarray(matrix.T)
+    return (matrix / np.linalg.norm(matrix, axis=1, keepdims=True)).astype(np.float32)
 
 
 def _times(maps: np.ndarray, matrix: np.ndarray) -> np.ndarray:

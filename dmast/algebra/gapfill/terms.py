@@ -76,7 +76,6 @@ class Recipe:
     residual: bool
     periods: tuple[float, ...]  # of the baseline's harmonics, in days
     spacing: float  # the usual step, in days: the unit of all time lags
-    iterations: int  # of the kriging in the final fill
     calibrations: tuple[tuple[float, ...], ...] = ()  # for each variable, the weights of the error model
     rmse: tuple[float | None, ...] = ()  # for each variable, on the held-out observations
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from dmast.algebra.gapfill.baseline import Baseline
 from dmast.algebra.gapfill.covariance import Covariance
-from dmast.algebra.gapfill.field import Field, FieldModel, learn_field, refill, welcomed
+from dmast.algebra.gapfill.field import FINAL_ITERATIONS, Field, FieldModel, learn_field, refill, welcomed
 from dmast.algebra.gapfill.lowrank import LowRank
 from dmast.algebra.gapfill.terms import Block, Choices
 from dmast.algebra.gapfill.uncertainty import errors
@@ -89,7 +89,7 @@ def complete(model: TileModel, block: Block, choices: Choices) -> tuple[np.ndarr
         if one is None:
             estimate[:, recipe.variables] = error[:, recipe.variables] = np.nan
             continue
-        refilled = refill(one, field, recipe.iterations)
+        refilled = refill(one, field, FINAL_ITERATIONS)
         filled, deviation = (
             each.reshape(shape[0], -1, *shape[2:]) for each in (refilled.filled, errors(one, field, refilled))
         )
