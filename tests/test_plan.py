@@ -14,7 +14,7 @@ from dmast.blocks.boxes import Blender, box_tiles, output_bands
 from dmast.blocks.budget import Budget, parse_memory
 from dmast.blocks.census import Census
 from dmast.blocks.plan import Job, plan
-from dmast.blocks.regions import pick
+from dmast.blocks.regions import pick, regular_edges
 from dmast.blocks.slabs import cut_steps, slab_length, slab_unit, spread, surround
 
 quick = settings(max_examples=40, deadline=None, derandomize=True)
@@ -36,7 +36,16 @@ def job_for(steps, space, chunks):
     length = slab_length(steps, space.shape[0], tiles)
     runs = cut_steps(range(steps), length, slab_unit(length))
     slabs = surround(runs, np.arange(steps), 4, np.zeros(steps, bool), None)
-    return Job((steps, *space.shape), 4, chunks, tiles, slabs, tuple(axis.core for axis in tiles), 160)
+    shape = (steps, *space.shape)
+    return Job(
+        shape,
+        4,
+        regular_edges(shape, (chunks[0], shape[1], *chunks[2:])),
+        tiles,
+        slabs,
+        tuple(axis.core for axis in tiles),
+        160,
+    )
 
 
 def assert_blends_to_one(tiles, data):
@@ -108,8 +117,9 @@ def test_a_plan_fits_or_is_refused_with_a_need_that_is_enough(space, steps, thre
         assert [span for band in learned for span in band.spans] == list(range(len(axis.spans)))
         assert [at for band in filled for at in band.output] == list(range(axis.size))
     if planned.staged:  # no two tasks write to one chunk of the copy
-        sides = zip(planned.census.box, planned.staged, job.shape, strict=True)
-        assert all(box % chunk == 0 or box == size for box, chunk, size in sides)
+        assert not any(
+            (at[:-1] % n).any() for at, n in zip(planned.census.boxes, planned.staged, strict=True)
+        )
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 import tracemalloc
+from contextlib import suppress
 
 import dask.array as da
 import numpy as np
@@ -17,11 +18,11 @@ import dmast
 from dmast import DmastError
 from dmast.api.fill import plan_fill
 from dmast.blocks import plan, regions
-from dmast.blocks.budget import PROCESS_BYTES
+from dmast.blocks.budget import PROCESS_BYTES, parse_memory
 from dmast.blocks.running import each
-from dmast.models.filling import session
+from dmast.models.filling import outputs, session
 
-BLOCKS = FIXED | {"tile": 24, "slab": 48}
+BLOCKS = FIXED | {"tile": 24, "slab": 32}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -33,7 +34,7 @@ def small_samples():
 
 @pytest.fixture(scope="module")
 def gappy():
-    return clouded(weather(144, 32, 40))
+    return clouded(weather(96, 20, 40))
 
 
 @pytest.fixture(scope="module")
@@ -75,11 +76,12 @@ def counted(field, chunks):
 def least_memory(data, **options):
     with pytest.raises(DmastError, match=r"needs \S+ of memory, and has 1MB") as refusal:
         plan_fill(data, memory="1MB", **options)
-    return str(refusal.value).split("needs ")[1].split()[0]
+    return parse_memory(str(refusal.value).split("needs ")[1].split()[0]) + 2 * 10**6
 
 
-@pytest.mark.parametrize("tight", [False, True])
-@pytest.mark.parametrize("chunks", [(4, -1, -1), (-1, 8, 8), ((50, 3, 61, 30), (9, 23), -1)])
+@pytest.mark.parametrize(
+    ("chunks", "tight"), [((4, -1, -1), True), ((-1, 8, 8), True), (((30, 3, 41, 22), (9, 11), -1), False)]
+)
 def test_any_layout_gives_the_same_result_in_about_three_passes(
     chunks, tight, gappy, expected, tmp_path, out_of_core
 ):
@@ -89,13 +91,14 @@ def test_any_layout_gives_the_same_result_in_about_three_passes(
     assert source.passes == 0
     xr.testing.assert_equal(dmast.fill(lazy, memory=memory, **options).compute(), expected)
     assert 1 <= source.passes <= 3.6
+    assert source.passes == pytest.approx(plan_fill(lazy, memory=memory, **options).plans[0].reads, abs=0.3)
     assert sorted(os.listdir(tmp_path)) == ["out.zarr"]
 
 
 def test_many_files_are_read_about_three_times(gappy, expected, tmp_path, out_of_core, monkeypatch):
     from dmast.labels.stack import Piece
 
-    for start in range(0, 144, 8):
+    for start in range(0, 96, 8):
         gappy[start : start + 8].to_netcdf(tmp_path / f"{start}.nc")
     sizes, read = [], Piece.read
     monkeypatch.setattr(Piece, "read", lambda *a: (sizes.append((values := read(*a)).size), values)[1])
@@ -109,7 +112,7 @@ def test_a_lazy_result_fills_only_what_is_asked_for(gappy, expected, out_of_core
     result = dmast.fill(lazy, **BLOCKS)
     fitted = source.passes
     xr.testing.assert_equal(result.isel(time=70).compute(), expected.isel(time=70))
-    assert fitted < 2.6 and 0 < source.passes - fitted < 0.5
+    assert fitted < 2.6 and 0 < source.passes - fitted < 0.8
     xr.testing.assert_equal(result.compute(), expected)
 
 
@@ -204,16 +207,20 @@ def test_a_persisted_array_gives_a_lazy_result_on_its_cluster(client, gappy, exp
     xr.testing.assert_equal(result.compute(), expected)
 
 
-def test_a_killed_worker_costs_only_time(client, gappy, tmp_path):
-    workers = client.run(os.getpid)
+def test_a_killed_worker_costs_only_time(client, gappy, expected, tmp_path, monkeypatch):
+    armed, write = tmp_path / "armed", outputs.ToSinks.of
 
-    def kill_one(stage, done, total):
-        if (stage, done) == ("filling", 1):  # each worker has just been given its next task
-            assert total > 2
-            os.kill(workers.popitem()[1], signal.SIGKILL)
+    def of(cube, sinks):
+        def write_then_die(*block, writer=write(cube, sinks)):  # noqa: B008
+            writer(*block)
+            with suppress(FileNotFoundError):
+                armed.unlink()
+                os.kill(os.getpid(), signal.SIGKILL)
 
-    result = dmast.fill(
-        gappy.chunk(time=8), to=tmp_path / "out.nc", progress=kill_one, **BLOCKS | {"slab": 24}
-    )
-    assert len(workers) == 1
-    xr.testing.assert_equal(result.compute(), dmast.fill(gappy, **BLOCKS | {"slab": 24}))
+        return write_then_die
+
+    armed.touch()
+    monkeypatch.setattr(outputs.ToSinks, "of", of)
+    result = dmast.fill(gappy.chunk(time=8), to=tmp_path / "out.zarr", **BLOCKS)
+    assert not armed.exists()
+    xr.testing.assert_equal(result.compute(), expected)

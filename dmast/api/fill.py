@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
+import zarr
 
 from dmast.blocks.budget import active_client
 from dmast.blocks.running import Progress
@@ -61,8 +62,6 @@ def fill(
         from dmast.store.output import open_output, open_result  # only a stored result needs NetCDF and locks
 
         with open_output(to, clean.paths, overwrite, storage_options) as output:
-            output.shelf  # noqa: B018  Making it makes the folder that the workers must find.
-            _check_cluster(clean, output.draft)
             counts = fill_into(output, clean, filler, progress, history)
         result = open_result(to, storage_options)
     if counts:
@@ -84,6 +83,7 @@ def fill_into(
     from dmast.store.model import write_model
 
     clean = filler.read(data)
+    _check_cluster(clean, output)
     filling = filler.fit_for_filling(clean, output.shelf, output.scratch, progress)
     chunks = {name: _chunks(clean, group) for group in filler.groups_ for name in group.names}
     template = filling.labelled(_placeholders(filling), history or history_line("dmast.fill"))
@@ -97,11 +97,16 @@ def fill_into(
     return filling.counts
 
 
-def _check_cluster(data: Data, *places: Findable) -> None:
+def _check_cluster(data: Data, output: "Output | None" = None) -> None:
     """Files that only tasks will read must be there for them. A Dask array's own files may be long gone."""
-    if any(cube.backing != "memory" for cube in data.cubes):
-        files = data.paths[:1] + data.paths[-1:] if any(c.backing == "file" for c in data.cubes) else ()
-        check_workers(active_client(), [*files, *places])
+    client, backings = active_client(), {cube.backing for cube in data.cubes}
+    if client is None or backings == {"memory"}:
+        return
+    places: list[str | Findable] = [*data.paths[:1], *data.paths[-1:]] if "file" in backings else []
+    if output is not None:
+        zarr.open_group(output.scratch, mode="a")  # so that there is something to find
+        places.append(output.draft)
+    check_workers(client, places)
 
 
 def _chunks(data: Data, group: Group) -> Mapping[str, int]:

@@ -7,6 +7,7 @@ those that exceed the budget, and takes the one that a rough model of costs find
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from typing import Literal
 
@@ -15,7 +16,15 @@ import numpy as np
 from dmast.algebra.gapfill import SAMPLE_VALUES, WORK_BYTES_PER_VALUE
 from dmast.blocks.boxes import Band, learning_bands, output_bands
 from dmast.blocks.budget import Budget, format_memory
-from dmast.blocks.regions import PIECE_VALUES, piece_shape
+from dmast.blocks.regions import (
+    PIECE_VALUES,
+    Edges,
+    grouped_edges,
+    longest_chunks,
+    piece_shape,
+    regular_edges,
+    touched,
+)
 from dmast.blocks.slabs import Slab
 from dmast.blocks.tiling import Tiling
 from dmast.errors import DmastError
@@ -37,14 +46,18 @@ class Job:
 
     shape: tuple[int, ...]  # (steps, variables, levels, *space)
     itemsize: int
-    chunks: tuple[int, ...] | None  # of the source; None if it is in memory
+    edges: Edges | None  # of the source's chunks; None if it is in memory
     tiling: Tiling
     slabs: Sequence[Slab]
     blocks: tuple[int, ...]  # of the output, along levels and space
     model_bytes: int  # for each variable, level and cell of a tile
     held: int = 0  # what each process keeps throughout: masks, and models unless they are on disk
     lazy: bool = False  # whether a task of the last pass returns its results instead of writing them
-    staged: bool = False  # whether `chunks` are those of a copy
+    staged: bool = False  # whether the source is a copy
+
+    @cached_property
+    def chunks(self) -> tuple[int, ...] | None:
+        return None if self.edges is None else longest_chunks(self.edges)
 
     @property
     def tile_cells(self) -> int:
@@ -74,7 +87,7 @@ class Pass:
     cost: float = 0.0
     bands: tuple[list[Band], ...] = ()  # a task takes one of each axis
     run: int = 1  # slabs read at once
-    box: tuple[int, ...] = ()  # what a task of the census reads
+    boxes: Edges = ()  # what the tasks of the census read
 
 
 @dataclass(frozen=True)
@@ -111,8 +124,11 @@ def plan(job: Job, budget: Budget, scratch: bool) -> Plan:
     plans = [planned(plan_census(job, budget), job, None)]
     if scratch and job.chunks is not None and (plans[0].reads > MOST_PASSES or not _fits(plans[0])):
         census = plan_census(job, budget, staging=True)
-        chunks = _staged_chunks(job.shape, census.box)
-        plans.insert(0, planned(census, replace(job, chunks=chunks, staged=True), chunks))
+        chunks = _staged_chunks(job.shape, longest_chunks(census.boxes))
+        plans.append(
+            planned(census, replace(job, edges=regular_edges(job.shape, chunks), staged=True), chunks)
+        )
+        plans.sort(key=lambda one: one.reads)
     best = next(filter(_fits, plans), None) or min(plans, key=lambda one: one.peak)
     require(job, budget, *best.passes.values())
     return best
@@ -147,14 +163,20 @@ def plan_census(job: Job, budget: Budget, staging: bool = False) -> Pass:
     chunks = job.chunks or (1, 1, *job.shape[2:])
     allowed = (room - job.piece_bytes) // (2 * job.itemsize * budget.threads)
     box = piece_shape(job.shape, chunks, min(_CENSUS_VALUES, allowed))
-    if staging:
-        box = _staging_box(job.shape, chunks, min(_STAGING_VALUES, allowed))
-    tasks = math.prod(math.ceil(size / length) for size, length in zip(job.shape, box, strict=True))
+    boxes, reads = regular_edges(job.shape, box), 0.0
+    if job.edges is not None:
+        if staging:  # the copy's chunks are regular, so these boxes may cut the source's
+            box = _staging_box(job, min(_STAGING_VALUES, allowed))
+        boxes = regular_edges(job.shape, box) if staging else tuple(map(grouped_edges, job.edges, box))
+        reads = math.prod(
+            touched(own, at[:-1], at[1:]) / at[-1] for own, at in zip(job.edges, boxes, strict=True)
+        )
+    tasks = math.prod(len(axis) - 1 for axis in boxes)
     step_bytes = 6 * job.itemsize * math.prod(box[2:])  # the census works through a box a map at a time
     need = math.prod(box) * job.itemsize * (2 if staging else job.chunks is not None)
     need += job.piece_bytes + step_bytes
     width = max(min(budget.threads, tasks, room // need), 1)
-    return Pass(tasks, width, 1, need, float(job.chunks is not None), box=box)
+    return Pass(tasks, width, 1, need, reads, boxes=boxes)
 
 
 def _wanted_chunks(shape: Sequence[int]) -> list[int]:
@@ -163,9 +185,12 @@ def _wanted_chunks(shape: Sequence[int]) -> list[int]:
     return list(map(min, wanted, shape))
 
 
-def _staging_box(shape: Sequence[int], chunks: Sequence[int], values: int) -> tuple[int, ...]:
-    units = list(piece_shape(shape, chunks, 0))
-    counts = [math.ceil(want / unit) for want, unit in zip(_wanted_chunks(shape), units, strict=True)]
+def _staging_box(job: Job, values: int) -> tuple[int, ...]:
+    assert job.edges is not None
+    shape, units, counts = job.shape, piece_shape(job.shape, longest_chunks(job.edges), 0), []
+    for edges, unit, wanted in zip(job.edges, units, _wanted_chunks(shape), strict=True):
+        ragged = unit < edges[-1] and (edges[:-1] % unit).any()  # then a long box cuts fewer chunks
+        counts.append(math.ceil(min(max(wanted, 4 * unit * ragged), edges[-1]) / unit))
     while max(counts) > 1 and math.prod(counts) * math.prod(units) > values:
         most = counts.index(max(counts))
         counts[most] = (counts[most] + 1) // 2
@@ -240,12 +265,17 @@ class _Cut:
 
     @classmethod
     def of(cls, job: Job, axis: int, bands: list[Band]) -> "_Cut":
-        spans, chunk = job.tiling[axis].spans, job.chunks[axis + 2] if job.chunks else 1
-        starts = np.concatenate([np.unique(band.index // chunk) * chunk for band in bands])
+        spans, read = job.tiling[axis].spans, 0
+        if job.edges is not None:
+            edges = job.edges[axis + 2]
+            chunks = np.concatenate(
+                [np.unique(np.searchsorted(edges, band.index, "right")) for band in bands]
+            )
+            read = int((edges[chunks] - edges[chunks - 1]).sum())
         return cls(
             bands,
             max(len(band.index) for band in bands),
-            int(np.minimum(chunk, job.shape[axis + 2] - starts).sum()),
+            read,
             max(sum(len(spans[span]) for span in band.spans) for band in bands),
             max(len(band.spans) for band in bands),
             max(len(band.output) for band in bands),
@@ -278,8 +308,9 @@ def _options(job: Job, budget: Budget, kind: str, axes: list[list[_Cut]], run: i
     runs = runs_of(job.slabs, run)
     ends = [(r[0].steps, r[-1].steps) if learning else (r[0].reach, r[-1].reach) for r in runs]
     held_steps = max(last.stop - first.start for first, last in ends)
-    unit = job.chunks[0] if job.chunks else 1
-    read_steps = sum(min(-(-b.stop // unit) * unit, job.shape[0]) - a.start // unit * unit for a, b in ends)
+    read_steps = (
+        touched(job.edges[0], *zip(*((a.start, b.stop) for a, b in ends), strict=True)) if job.edges else 0
+    )
     slab_steps = max(len(slab.steps) for slab in job.slabs)
     work_steps = [len(slab.steps if learning else slab.halo) for slab in job.slabs]
     work, reach = job.work_bytes(max(work_steps)), max(len(slab.reach) for slab in job.slabs)
@@ -288,7 +319,7 @@ def _options(job: Job, budget: Budget, kind: str, axes: list[list[_Cut]], run: i
     for box in product(*axes):
         tasks = rounds * math.prod(len(cut.bands) for cut in box)
         solved = variables * math.prod(cut.solved for cut in box)
-        read = read_steps * variables * math.prod(cut.read for cut in box) if job.chunks else 0
+        read = read_steps * variables * math.prod(cut.read for cut in box)
         fixed = held_steps * variables * math.prod(cut.held for cut in box) * job.itemsize * bool(job.chunks)
         cost = read * (_STAGED_COST if job.staged else _SOURCE_COST) / tasks
         cost += _SOLVE_COST * solved * all_steps / rounds

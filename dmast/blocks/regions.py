@@ -1,13 +1,13 @@
 """Reading a region of a cube of (steps, variables, levels, *space) within a known amount of memory."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
-import zarr
 
 from dmast.blocks.running import each
 
@@ -15,63 +15,63 @@ from dmast.blocks.running import each
 PIECE_VALUES = 2**21
 
 
-class Source(Protocol):
+#: For each axis of a cube, the positions at which its chunks start, and then its size.
+Edges = tuple[np.ndarray, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
     """Anything that gives boxes of a cube. Reading part of a chunk costs all of it."""
 
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-    @property
-    def dtype(self) -> np.dtype: ...
-    @property
-    def chunks(self) -> tuple[int, ...]: ...
-    def read(self, steps: slice, levels: slice, *space: slice) -> np.ndarray: ...
+    read: Callable[..., np.ndarray]  # of slices along steps, levels and space
+    dtype: np.dtype
+    edges: Edges
+
+    @classmethod
+    def of_array(cls, array: Any, edges: Edges) -> "Source":
+        """A Zarr array, or anything else that slices into values."""
+        return cls(partial(_slice, array), np.dtype(array.dtype).newbyteorder("="), edges)
+
+    @classmethod
+    def of_persisted(cls, array: Any, edges: Edges) -> "Source":
+        """A Dask array whose chunks are held by a cluster, as a source for that cluster's own tasks."""
+        return cls(partial(_gather, array), array.dtype, edges)
 
 
-@dataclass(frozen=True, eq=False)
-class Stored:
-    """A Zarr array as a source."""
-
-    array: zarr.Array
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.array.shape
-
-    @property
-    def dtype(self) -> np.dtype:
-        return np.dtype(self.array.dtype).newbyteorder("=")
-
-    @property
-    def chunks(self) -> tuple[int, ...]:
-        return self.array.chunks
-
-    def read(self, steps: slice, levels: slice, *space: slice) -> np.ndarray:
-        return np.asarray(self.array[steps, :, levels, *space])
+def _slice(array: Any, steps: slice, *cells: slice) -> np.ndarray:
+    return np.asarray(array[steps, :, *cells])
 
 
-@dataclass(frozen=True, eq=False)
-class Persisted:
-    """A Dask array whose chunks are held by a cluster, as a source for that cluster's own tasks."""
+def _gather(array: Any, steps: slice, *cells: slice) -> np.ndarray:
+    from distributed import worker_client
 
-    array: Any
+    with worker_client() as client:
+        return client.compute(array[steps, :, *cells]).result()
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.array.shape
 
-    @property
-    def dtype(self) -> np.dtype:
-        return self.array.dtype
+def regular_edges(shape: Sequence[int], chunks: Sequence[int]) -> Edges:
+    return tuple(
+        np.append(np.arange(0, size, chunk), size) for size, chunk in zip(shape, chunks, strict=True)
+    )
 
-    @property
-    def chunks(self) -> tuple[int, ...]:
-        return self.array.chunksize
 
-    def read(self, steps: slice, levels: slice, *space: slice) -> np.ndarray:
-        from distributed import worker_client
+def longest_chunks(edges: Edges) -> tuple[int, ...]:
+    return tuple(int(np.diff(axis).max()) for axis in edges)
 
-        with worker_client() as client:
-            return client.compute(self.array[steps, :, levels, *space]).result()
+
+def grouped_edges(edges: np.ndarray, length: int) -> np.ndarray:
+    """The edges that cut the axis into runs of at most `length`, or of one chunk if that is longer."""
+    kept = [0]
+    while kept[-1] < len(edges) - 1:
+        kept.append(max(int(np.searchsorted(edges, edges[kept[-1]] + length, "right")) - 1, kept[-1] + 1))
+    return edges[kept]
+
+
+def touched(edges: np.ndarray, starts: Any, stops: Any) -> int:
+    """The summed lengths of the chunks that each of these runs of positions lies in."""
+    return int(
+        (edges[np.searchsorted(edges, stops)] - edges[np.searchsorted(edges, starts, "right") - 1]).sum()
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,12 +124,10 @@ def read_region(source: Source | Region, steps: range, index: Sequence[np.ndarra
     if isinstance(source, Region):
         return source
     wanted = [np.arange(steps.start, steps.stop), *index]
-    extent = [len(wanted[0]), source.shape[1], *(at[-1] - at[0] + 1 for at in index)]
-    padded = [-(-size // chunk) * chunk for size, chunk in zip(extent, source.chunks, strict=True)]
-    padded[1] = source.shape[1]
-    length, _, *widths = piece_shape(padded, source.chunks, PIECE_VALUES)
-    chunks = [source.chunks[0], *source.chunks[2:]]
-    parts = [_pieces(*axis) for axis in zip(wanted, [length, *widths], chunks, strict=True)]
+    variables, edges = int(source.edges[1][-1]), [source.edges[0], *source.edges[2:]]
+    extent = [touched(own, at[0], at[-1] + 1) for own, at in zip(edges, wanted, strict=True)]
+    piece = piece_shape([extent[0], variables, *extent[1:]], longest_chunks(source.edges), PIECE_VALUES)
+    parts = list(map(_pieces, wanted, edges, [piece[0], *piece[2:]]))
 
     def read(places: tuple[slice, ...]) -> np.ndarray:
         own = [at[place] for at, place in zip(wanted, places, strict=True)]
@@ -142,15 +140,15 @@ def read_region(source: Source | Region, steps: range, index: Sequence[np.ndarra
     pieces = list(product(*parts))
     if len(pieces) == 1:
         return Region(read(pieces[0]), steps.start, tuple(index))
-    values = np.empty((len(steps), source.shape[1], *map(len, index)), source.dtype)
+    values = np.empty((len(steps), variables, *map(len, index)), source.dtype)
     for _ in each(fetch, pieces, team):
         pass
     return Region(values, steps.start, tuple(index))
 
 
-def _pieces(positions: np.ndarray, width: int, chunk: int) -> list[slice]:
-    """Runs of `positions` that lie within `width`, start at chunks' edges, and skip no whole chunk."""
-    numbers = positions // chunk
-    cuts = (np.diff((numbers - numbers[0]) // -(-width // chunk)) > 0) | (np.diff(numbers) > 1)
-    edges = [0, *(np.flatnonzero(cuts) + 1).tolist(), len(positions)]
-    return list(map(slice, edges[:-1], edges[1:]))
+def _pieces(positions: np.ndarray, edges: np.ndarray, width: int) -> list[slice]:
+    """Runs of `positions` that lie within `width`, end at chunks' edges, and skip no whole chunk."""
+    chunks = np.searchsorted(edges, positions, "right") - 1
+    runs = np.searchsorted(grouped_edges(edges[chunks[0] : chunks[-1] + 2], width), positions, "right")
+    cuts = [0, *(np.flatnonzero((np.diff(runs) > 0) | (np.diff(chunks) > 1)) + 1).tolist(), len(positions)]
+    return list(map(slice, cuts[:-1], cuts[1:]))

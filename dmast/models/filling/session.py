@@ -10,7 +10,7 @@ import numpy as np
 
 from dmast.blocks.budget import Budget, Memory, active_client, find_budget
 from dmast.blocks.plan import Job, Pass
-from dmast.blocks.regions import Persisted, Region, Source, read_region
+from dmast.blocks.regions import Edges, Region, Source, read_region, regular_edges
 from dmast.blocks.running import Progress, run
 from dmast.blocks.slabs import Slab
 from dmast.labels import Cube
@@ -52,12 +52,10 @@ class Session:
         if models_held:
             cells = shape[1] * math.prod(sum(map(len, axis.spans)) for axis in group.tiling)
             held += cells * model_bytes * (2 if self.client else 1)
-        chunks = None if self.keeps or isinstance(self.source, Region) else self.source.chunks
+        edges = None if self.keeps or isinstance(self.source, Region) else self.source.edges
         blocks = tuple(axis.core for axis in group.tiling)
         itemsize = self.cube.dtype.itemsize
-        return Job(
-            shape, itemsize, chunks, group.tiling, slabs, blocks, model_bytes, held, staged=self.staged
-        )
+        return Job(shape, itemsize, edges, group.tiling, slabs, blocks, model_bytes, held, staged=self.staged)
 
     def run(self, stage: str, function: Callable, shared: Any, items: Iterable, how: Pass) -> Iterator:
         report = self.progress or (lambda *_: None)
@@ -89,15 +87,27 @@ def open_sessions(
 def _lazy_source(cube: Cube, client: Any) -> Source:
     """The cube in a form that tasks can read from."""
     if cube.backing != "dask":
-        return cube
+        return Source(cube.read, cube.dtype, _edges(cube))
     if client is not None:
         from distributed import futures_of
 
         if futures_of([variable.data for variable in cube.variables.values() if variable.chunks]):
-            return Persisted(cube.to_dask())
+            return Source.of_persisted(cube.to_dask(), _edges(cube))
     # Each read goes through all the layers of a graph, and many files make many layers.
     variables = {
         name: dask.optimize(v)[0] if v.chunks and len(v.data.dask.layers) > _FEW_LAYERS else v
         for name, v in cube.variables.items()
     }
-    return replace(cube, variables=variables)
+    return Source(replace(cube, variables=variables).read, cube.dtype, _edges(cube))
+
+
+def _edges(cube: Cube) -> Edges:
+    """Where the cube's chunks start. Those of a Dask array may be ragged. All variables are read together."""
+    edges = list(regular_edges(cube.shape, (cube.chunks[0], len(cube.names), *cube.chunks[2:])))
+    lengths = cube.variables[cube.names[0]].chunksizes
+    for axis, dim in enumerate(
+        [cube.time, None, *(cube.extra if len(cube.extra) == 1 else [None]), *cube.space]
+    ):
+        if dim in lengths:
+            edges[axis] = np.unique(np.cumsum([0, *lengths[dim]]))
+    return tuple(edges)
