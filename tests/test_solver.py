@@ -13,6 +13,7 @@ from dmast.algebra.history import corner, ladder
 from dmast.algebra.inmemory import compress_time, start_block, sweep_block
 from dmast.algebra.kernel import contract, cut, refilled
 from dmast.algebra.solver import solve
+from dmast.algebra.start import extended, pruned
 from dmast.algebra.theta import Block, LocalTheta, Tally, gather, residual_sums, sub_tensors
 
 GROWTH = [((4, 3), (7, 5)), ((3, 4, 2), (5, 6, 4)), ((3, 4, 3), (5, 4, 3)), ((2, 3, 2, 3), (4, 4, 3, 5))]
@@ -158,3 +159,18 @@ def test_sweeps_on_one_block_can_refill_from_the_factors():
     data = data.astype(np.float32)
     factors = sweep_block(data, start_block(data, 2, gaps=True), sweeps=20, penalty=1e-3, gaps=True)
     assert dense.gap_error(dense.full(factors), truth, data) < 0.01
+
+
+def test_a_new_slice_starts_from_the_last_rung_alone():
+    # The first slice's component is small on its own extent, and huge on the row that came later.
+    factors = [np.array([[1e3, 0], [0, 1]]), np.array([[1e-3, 1], [1, 1]])]
+    start = extended(factors, (3, 2), ladder(factors, np.array([[1, 1], [2, 2]]), 1))
+    np.testing.assert_allclose(dense.full(start)[2], [1, 1])
+
+
+def test_pruning_merges_duplicates_and_keeps_the_model():
+    a, b, c = dense.random_factors((6, 5, 4), 3, np.random.default_rng(0))
+    b[:, 2], c[:, 2] = 3 * b[:, 0], -c[:, 0]
+    fewer = pruned([a, b, c], 1e-3)
+    assert fewer[0].shape[1] == 2
+    np.testing.assert_allclose(dense.full(fewer), dense.full([a, b, c]), atol=1e-9)

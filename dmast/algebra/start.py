@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dmast.algebra.history import Anchor
 from dmast.algebra.kernel import Factors
 from dmast.algebra.theta import Theta, gather, residual_sums
 
@@ -52,11 +53,15 @@ def constant(shape: tuple[int, ...], value: float) -> list[np.ndarray]:
     return factors
 
 
-def extended(factors: Factors, shape: tuple[int, ...]) -> list[np.ndarray]:
-    """Give each factor new rows up to `shape`, at the mean of its old rows."""
+def extended(factors: Factors, shape: tuple[int, ...], history: Anchor | None = None) -> list[np.ndarray]:
+    """Give each factor new rows up to `shape`, at the mean of its rows in the last box of `history`.
+
+    Earlier rungs of a ladder would not do: nothing bounds their model outside their own extent.
+    """
+    firsts = [0] * len(shape) if history is None else history.starts[-1]
     return [
-        np.concatenate([factor, np.tile(factor.mean(axis=0), (size - len(factor), 1))])
-        for factor, size in zip(factors, shape, strict=True)
+        np.concatenate([factor, np.tile(factor[first:].mean(axis=0), (size - len(factor), 1))])
+        for factor, first, size in zip(factors, firsts, shape, strict=True)
     ]
 
 

@@ -99,7 +99,7 @@ class Completion(Estimator):
             if tally.count:
                 solution = self._solve(theta, tally, start, anchor)
             elif history is not None:
-                solution = Solution(extended(self.factors_, shape), 0, 0.0, True, self.misfit_)
+                solution = Solution(extended(self.factors_, shape, anchor), 0, 0.0, True, self.misfit_)
             else:
                 raise DmastError(f"all {math.prod(shape)} values of the tensor are missing; pass some data")
         if self.method == "fast":
@@ -121,7 +121,9 @@ class Completion(Estimator):
         if history is not None:
             history, limits["misfit"] = replace(history, seen=self.seen_), self.misfit_
         start = (
-            from_data(theta, self.rank, tally.mean, rng) if start is None else extended(start, theta.shape)
+            from_data(theta, self.rank, tally.mean, rng)
+            if start is None
+            else extended(start, theta.shape, history)
         )
         return solve(theta, tally, start, history, rng=rng, **limits)
 
