@@ -14,9 +14,11 @@ _HOMES = {
     "TMAST": "dmast.models.tmast",
     "info": "dmast.api.info",
     "Filler": "dmast.models.filler",
+    "eofs": "dmast.api.eofs",
     "fill": "dmast.api.fill",
     "load": "dmast.api.load",
     "update": "dmast.api.update",
+    "validate": "dmast.api.validate",
 }
 __all__ = [
     "ALTO",
@@ -27,17 +29,21 @@ __all__ = [
     "Ensemble",
     "Filler",
     "Forecaster",
+    "eofs",
     "fill",
     "info",
     "load",
     "update",
+    "validate",
 ]
 
 if TYPE_CHECKING:
+    from dmast.api.eofs import eofs
     from dmast.api.fill import fill
     from dmast.api.info import info
     from dmast.api.load import load
     from dmast.api.update import update
+    from dmast.api.validate import validate
     from dmast.errors import ConvergenceWarning, DmastError
     from dmast.models.alto import ALTO
     from dmast.models.ensemble import Ensemble

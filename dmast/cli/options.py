@@ -1,6 +1,6 @@
 """Options that several commands share. Each reaches the command under the name of its Python keyword."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
@@ -31,15 +31,17 @@ missing_option = click.option(
     help="A value that marks gaps without being declared, such as -9999; repeat for several.",
 )
 
+variables_option = click.option(
+    "--var",
+    "variables",
+    metavar="NAME",
+    multiple=True,
+    callback=_names,
+    help="A variable to use; repeat for several.  [default: every field along time]",
+)
+
 reading_options = _together(
-    click.option(
-        "--var",
-        "variables",
-        metavar="NAME",
-        multiple=True,
-        callback=_names,
-        help="A variable to use; repeat for several.  [default: every field along time]",
-    ),
+    variables_option,
     click.option("--time", metavar="DIM", help="The time dimension, if it cannot be told."),
     click.option("--space", metavar="Y,X", help="The one or two spatial dimensions, if they cannot be told."),
     missing_option,
@@ -50,11 +52,13 @@ reading_options = _together(
     ),
 )
 
+overwrite_option = click.option("--overwrite", is_flag=True, help="Replace an earlier result at OUT.")
+
 output_options = _together(
     click.option(
         "-o", "--output", metavar="OUT", required=True, help="A Zarr store, or a file ending in .nc."
     ),
-    click.option("--overwrite", is_flag=True, help="Replace an earlier result at OUT."),
+    overwrite_option,
 )
 
 model_options = _together(
@@ -99,3 +103,12 @@ cluster_options = _together(
 )
 
 quiet_option = click.option("-q", "--quiet", is_flag=True, help="Print neither progress nor a summary.")
+
+
+def settle_inputs(inputs: Sequence[str]) -> None:
+    """A lone input may be a store whose last change was cut short. Complete that before it is read."""
+    from dmast.store.place import Place
+    from dmast.store.publish import settle
+
+    if len(inputs) == 1 and not inputs[0].startswith(("http://", "https://")):
+        settle(Place.of(inputs[0]))

@@ -42,6 +42,15 @@ def pick_fields(variables: Mapping[str, xr.Variable], time: str, wanted: Sequenc
     return fields
 
 
+def filled_fields(dataset: xr.Dataset) -> list[str]:
+    """The fields that dmast has filled, if the dataset is one of its results."""
+    return [
+        str(name)
+        for name, variable in dataset.data_vars.items()
+        if "dmast_rank" in variable.attrs and {f"{name}_error", f"{name}_flag"} <= dataset.variables.keys()
+    ]
+
+
 def bounds_of(variables: Iterable[xr.Variable]) -> set[str]:
     """The names of the variables that hold these variables' cell boundaries."""
     return {str(v.attrs[key]) for v in variables for key in ("bounds", "climatology") if key in v.attrs}

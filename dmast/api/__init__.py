@@ -1,0 +1,1 @@
+"""What users call: whole jobs, from input to result."""
