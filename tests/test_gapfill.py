@@ -241,5 +241,5 @@ def test_any_small_block_gets_finite_values_in_range(steps, layers, space, missi
     model = learn(learn(None, block, choices), block, choices, np.arange(steps) == steps - 1)
     seen = np.isfinite(values).any(axis=(0, *range(3, values.ndim)))
     estimate, error = (each[:, seen] for each in complete(model, block, choices))
-    assert np.all((-3 < estimate) & (estimate < 4))
+    assert np.all((estimate > -3) & (estimate < 4))
     assert np.all((error >= 0) & (error < 100))

@@ -54,7 +54,8 @@ def fit_covariance(
         filters, pairs = filters + kept * old.filters, pairs + kept * old.pairs
     response = np.einsum("fa,gb->fgab", clock.RESPONSE, space.response)
     trust = 1 / np.sqrt(1 + space.reach / 4 + 300 / (filters[1] + 1e-9))
-    weights = fit_variances(response.reshape(filters[0].size, -1), *filters.reshape(2, -1), trust.ravel())
+    squares, counts = filters.reshape(2, -1)
+    weights = fit_variances(response.reshape(len(counts), -1), squares, counts, trust.ravel())
     weights = weights.reshape(response.shape[2:])
     weights[0, 0] += 1e-6 * weights.sum() + 1e-10
     return Covariance(filters, pairs, weights)
@@ -107,7 +108,7 @@ def _measure(
     pairs = np.zeros((2, layers, layers))
     if layers > 1:
         taps = np.flatnonzero(space.stencils[1])
-        differences = sum(space.stencils[1, tap] * padded[step, :, probes[tap]] for tap in taps)
+        differences = np.tensordot(space.stencils[1, taps], padded[step, :, probes[taps]], 1)
         known, differences = np.isfinite(differences), zero_gaps(differences)
         pairs[:] = differences.T @ differences, np.square(differences).T @ known
     share = len(seen) / max(len(anchors), 1)

@@ -18,7 +18,7 @@ ROUGH_ITERATIONS, FINAL_ITERATIONS = 12, 28  # of the kriging: while learning, a
 DRAFT_RANK = 4
 NEARLY_EXACT = 0.02  # the residual's share of the variance
 _MOST_ROUNDS = 10
-_MATURE_STEPS = 256  # after these, further slabs of an archive refine the baseline alone
+_MATURE_STEPS, _MATURE_VALUES = 256, 5_000_000  # past both, an archive's slabs refine the baseline alone
 _TRUST = 0.5  # the patterns' variance counts this much, since they were fitted to the steps that they fill
 _SLACK = 20.0  # how much freer than its slow changes an unknown mean map is
 
@@ -70,7 +70,7 @@ class FieldModel:
     def dynamics(self) -> np.ndarray:
         if self.low_rank is None:
             return np.zeros((RESPONSE.shape[1], 0))
-        return self.low_rank.dynamics(self.baseline.steps)
+        return self.low_rank.dynamics()
 
     @property
     def variance(self) -> float:
@@ -123,24 +123,24 @@ class Draft:
     kept: float  # the weight of the earlier steps
     fresh: np.ndarray  # the steps to fold in; the others are context
     filled: np.ndarray
-    guide: (
-        Covariance | None
-    )  # the residual of the simplest fit, which says what a pattern must stand out from
+    guide: Covariance | None  # the simplest fit's residual, from which a pattern must stand out
 
     def fit(self, field: Field) -> FieldModel:
         new = slice(None) if self.fresh.all() else self.fresh
         baseline = self.old.baseline.add(self.kept, self.filled[new], field.known[new], field.terms[new])
         anomaly = self.filled - baseline.at(field.terms)
         anomaly /= baseline.scale(field.space)
-        steps, low_rank = (field.times, self.fresh), None
+        # The earlier steps were refilled by a poorer model, so they count less while they are few.
+        kept = self.kept * self.old.baseline.steps / (self.old.baseline.steps + self.fresh.sum())
+        times, fresh, low_rank = field.times, self.fresh, None
         if field.recipe.rank:
             low_rank, fit = fit_low_rank(
-                self.old.low_rank, self.kept, anomaly, *steps, field.recipe, field.space, self.guide
+                self.old.low_rank, kept, anomaly, times, fresh, field.recipe, field.space, self.guide
             )
             anomaly -= fit
         anomaly += field.gappy * 0
         return FieldModel(
-            baseline, low_rank, fit_covariance(self.old.residual, self.kept, anomaly, *steps, field.space)
+            baseline, low_rank, fit_covariance(self.old.residual, kept, anomaly, times, fresh, field.space)
         )
 
     def improved(self, field: Field, model: FieldModel) -> "Draft":
@@ -148,7 +148,7 @@ class Draft:
         return replace(self, filled=filled, guide=self.guide or model.residual)
 
     def settled(self, field: Field) -> FieldModel:
-        """The fit. Where the factors explain nearly all, or are all there is, rounds go on while they pay."""
+        """The fit. Where the factors explain nearly all, or stand alone, rounds go on while they pay."""
         model = self.fit(field)
         if field.recipe.residual and model.variance > NEARLY_EXACT:
             return model
@@ -176,14 +176,14 @@ def second_draft(field: Field, first: Draft) -> Draft:
 def learn_field(
     model: FieldModel | None, field: Field, fresh: np.ndarray | None, forgetting: float
 ) -> FieldModel | None:
-    """Fold in the `fresh` steps of an update, or a whole slab of an archive, whose slabs come in any order."""
+    """Fold in the `fresh` steps of an update, or a whole slab of an archive; those come in any order."""
     if not field.occupied.any():
         return model
     if model is None:
         return second_draft(field, first_draft(field)).settled(field)
     model = welcomed(model, field)
     filled = refill(model, field, 0).filled
-    if fresh is None and model.baseline.steps >= _MATURE_STEPS:
+    if fresh is None and model.baseline.steps >= max(_MATURE_STEPS, _MATURE_VALUES / field.space.size):
         used = slice(None) if field.occupied.all() else field.occupied
         return replace(
             model, baseline=model.baseline.add(1.0, filled[used], field.known[used], field.terms[used])

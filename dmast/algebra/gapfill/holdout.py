@@ -17,7 +17,7 @@ def hold_out(observed: np.ndarray, seed: int) -> np.ndarray:
     if steps < 2 or not wanted:
         return np.zeros_like(observed)
     seen = observed.any(axis=0)
-    occupied = observed.any(axis=tuple(range(1, observed.ndim)))
+    occupied = np.asarray(observed.any(axis=tuple(range(1, observed.ndim))))
     on_grid = observed.ndim == 5
     run = max(1, min(_RUN if on_grid else 5 * _RUN, steps // 8))
     hidden, count = np.zeros_like(observed), 0
@@ -35,7 +35,7 @@ def hold_out(observed: np.ndarray, seed: int) -> np.ndarray:
                     gaps &= _patches(seen.shape, rng, 0.5)
             added = observed[here] & gaps & ~hidden[here]
             hidden[here] |= added
-            count += np.count_nonzero(added)
+            count += int(np.count_nonzero(added))
             if count >= wanted:
                 break
         if count >= wanted / 6:

@@ -55,7 +55,7 @@ class Kriging:
         self._parts: dict[Subspace, _Part] = {}
 
     def refill(self, start: np.ndarray, known: np.ndarray, times: np.ndarray, iterations: int) -> np.ndarray:
-        """Improve the gaps of `start` (steps, layers, cells), which holds the observations where `known` is 1."""
+        """Improve the gaps of `start` (steps, layers, cells), which is observed where `known` is 1."""
         filled = np.empty_like(start)
         schedules: dict[Clock, list[_Wiener]] = {}
         for window, own in windows(len(start), start[0].size):

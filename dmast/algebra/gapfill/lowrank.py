@@ -1,4 +1,4 @@
-"""The low-rank part: spatial patterns from the shared solver, with earlier steps replaced by their factors."""
+"""The low-rank part: spatial patterns from the shared solver, whose factors stand in for earlier steps."""
 
 import math
 from dataclasses import dataclass
@@ -27,23 +27,19 @@ class LowRank:
     past: np.ndarray  # (rank, rank): has the Gram of the time factor of all earlier steps
     factors: tuple[np.ndarray, ...]
     filters: np.ndarray  # (2, time filters, rank): sums of squares of the filtered time factor, and counts
-
     shrinkage: np.ndarray  # (rank,): the share of each component that is believed
+    steps: np.ndarray  # (): the summed weight of the steps behind `past`
 
     def patterns(self, layers: int) -> np.ndarray:
         """(rank, layers, cells)."""
         return np.ascontiguousarray(khatri_rao(self.factors).T).reshape(len(self.past.T), layers, -1)
 
-    def dynamics(self, steps: float) -> np.ndarray:
+    def dynamics(self) -> np.ndarray:
         """(time shapes, rank): the covariance of each time factor, as weights of the clock's dictionary."""
         shapes = np.array([fit_variances(clock.RESPONSE, *one) for one in self.filters.transpose(2, 0, 1)]).T
         shapes[0] += 0.002 * shapes.sum(axis=0) + 1e-20
-        return (
-            shapes
-            / shapes.sum(axis=0)
-            * np.square(self.past * self.shrinkage, dtype=float).sum(axis=0)
-            / steps
-        )
+        variances = np.square(self.past * self.shrinkage, dtype=float).sum(axis=0) / self.steps
+        return shapes / shapes.sum(axis=0) * variances
 
 
 def fit_low_rank(
@@ -56,7 +52,7 @@ def fit_low_rank(
     space: Space,
     residual: Covariance | None,
 ) -> tuple[LowRank, np.ndarray]:
-    """Fold the fresh steps of a refilled `anomaly` into the factors. Also returns the fit at all its steps."""
+    """Fold the fresh steps of a refilled `anomaly` into the factors. Also returns the fit at each step."""
     steps, layers, cells = anomaly.shape
     weight = None
     if recipe.layout == "cells" and recipe.residual and residual is not None:
@@ -90,9 +86,9 @@ def fit_low_rank(
     lengths = [np.linalg.norm(factor, axis=0).clip(1e-20) for factor in factors]
     gain = math.prod(lengths)
     filters = _measure(series * gain, times, fresh) + (0 if old is None else kept * old.filters)
-    low = LowRank(
-        past * gain, tuple(f / length for f, length in zip(factors, lengths, strict=True)), filters, shrinkage
-    )
+    units = tuple(factor / length for factor, length in zip(factors, lengths, strict=True))
+    counted = np.asarray(fresh.sum() + (0.0 if old is None else kept * old.steps))
+    low = LowRank(past * gain, units, filters, shrinkage, counted)
     return low, np.tensordot(series * (gain * low.shrinkage), low.patterns(layers), 1)
 
 
@@ -106,8 +102,8 @@ def project(
 ) -> np.ndarray:
     """The refill from the factors alone: each step's least-squares fit to its own observations.
 
-    `anomaly` is 0 where `known` is. A level for each layer joins the patterns, whose factors have the variances
-    `power`. The fit leans on the steps before and after, so that an empty step is their interpolation.
+    `anomaly` is 0 where `known` is. A level for each layer joins the patterns, whose factors have the
+    variances `power`. A nearly empty step leans on the steps before and after.
     """
     steps, layers, cells = anomaly.shape
     levels = np.repeat(np.eye(layers, dtype=np.float32), cells, axis=1) / math.sqrt(cells)

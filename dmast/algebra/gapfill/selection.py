@@ -28,7 +28,7 @@ def largest_rank(settings: Settings, steps: int, cells: int) -> int:
 
 
 def choose(samples: list[Block], record: Record, settings: Settings) -> Choices:
-    """Settle what `settings` leaves open, and calibrate the errors. The same sample gives the same choices."""
+    """Settle what `settings` leaves open, and calibrate the errors. One sample gives one answer."""
     if settings.layout not in (None, *LAYOUTS):
         raise DmastError(f"layout must be 'cells' or 'modes', not {settings.layout!r}")
     variables, cells = samples[0].values.shape[1], max(block.values[0, 0].size for block in samples)

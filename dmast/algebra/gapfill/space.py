@@ -251,7 +251,8 @@ class Unplaced(Space):
     def forward(self, maps: np.ndarray) -> np.ndarray:
         return maps.copy()
 
-    inverse = forward
+    def inverse(self, coefficients: np.ndarray) -> np.ndarray:
+        return coefficients.copy()
 
     def blur(self, maps: np.ndarray, width: float) -> np.ndarray:
         return np.repeat(maps.mean(axis=-1, keepdims=True), self.size, axis=-1)

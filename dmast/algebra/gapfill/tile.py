@@ -53,15 +53,15 @@ class TileModel:
             baseline, low, residual = (under(f"{number}.{part.name}.") for part in fields(FieldModel))
             if not baseline:
                 return None
-            factors = tuple(low[key] for key in sorted(low) if key.startswith("factors."))
-            low_rank = LowRank(low["past"], factors, low["filters"], low["shrinkage"]) if low else None
+            factors = tuple(low.pop(key) for key in sorted(low) if key.startswith("factors."))
+            low_rank = LowRank(factors=factors, **low) if low else None
             return FieldModel(Baseline(**baseline), low_rank, Covariance(**residual))
 
         count, *shape = arrays["shape"].tolist()
         return cls(tuple(shape), tuple(map(field_model, range(count))))
 
     def take(self, *indices: np.ndarray) -> "TileModel":
-        """The model on other levels and cells: for each axis, each position's old place, or -1 if it is new."""
+        """The model on other levels and cells: for each axis, each position's old place or -1."""
         models = (model and _moved(model, self.shape, indices) for model in self.fields)
         return TileModel(tuple(map(len, indices)), tuple(models))
 
@@ -109,7 +109,7 @@ def _moved(model: FieldModel, shape: tuple[int, ...], indices: tuple[np.ndarray,
     def maps(array: np.ndarray) -> np.ndarray:
         """Move (..., layers, cells). Index -1 reads the padding, so that what is new starts at 0."""
         padded = np.pad(array.reshape(-1, *shape), [(0, 0)] + [(0, 1)] * len(shape))
-        return padded[(slice(None), *np.ix_(*indices))].reshape(*array.shape[:-2], len(layers), -1)
+        return padded[np.ix_(np.arange(len(padded)), *indices)].reshape(*array.shape[:-2], len(layers), -1)
 
     old, low = model.baseline, model.low_rank
     baseline = Baseline(old.gram, *map(maps, (old.coefficients, old.age, old.count, old.squares)))

@@ -116,7 +116,7 @@ class Trials:
                     sample.of(variable, recipe, typical_error(model, field, refilled))
                     * scaling.slope(estimate)
                 )
-            design, miss, unit = map(np.concatenate, (designs, misses, units))
+            design, miss, unit = np.concatenate(designs), np.concatenate(misses), np.concatenate(units)
             some = slice(None, None, 1 + len(miss) // _CALIBRATION_VALUES)
             calibrations.append(calibrate(design[some], (miss / unit)[some]))
             rmse.append(math.sqrt(np.square(miss).mean()) if len(miss) else None)
