@@ -1,7 +1,8 @@
 """Several sources of one variable, each on its own labels, as a single lazy array on merged labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from xarray.core import indexing
 
 from dmast.labels.output import Flag
 
+_PIECE_VALUES = 2**18
 _BLANKS = {"f": np.nan, "M": "NaT", "m": "NaT", "O": "", "U": "", "S": b"", "T": ""}
 
 
@@ -24,10 +26,22 @@ class Layer:
     def paint(self, out: np.ndarray, key: Mapping[Any, np.ndarray]) -> None:
         """Write this layer's values into `out`, the merged region `key`, except where it has gaps."""
         own = {dim: self.positions[dim][at] if dim in self.positions else at for dim, at in key.items()}
-        held = {dim: np.flatnonzero(at >= 0) for dim, at in own.items()}
-        if not all(len(at) for at in held.values()):
-            return
-        own = {dim: at[held[dim]] for dim, at in own.items()}
+        for held in self._pieces(own):
+            self._paint(out, held, {dim: at[held[dim]] for dim, at in own.items()})
+
+    def _pieces(self, own: Mapping[Any, np.ndarray]) -> Iterator[dict[Any, np.ndarray]]:
+        """Small parts of a region that share no chunk, so that reading it takes little more than its size."""
+        chunks, values, parts = source_chunks(self.variable), 1, {}
+        for dim in reversed(self.variable.dims):
+            held = np.flatnonzero(own[dim] >= 0)
+            length = chunks[dim] * max(_PIECE_VALUES // (values * chunks[dim]), 1)
+            number = own[dim][held] // length if len(held) > length else np.zeros(len(held), int)
+            parts[dim] = [held[number == each] for each in np.unique(number)]
+            values *= max(min(len(held), length), 1)
+        for piece in product(*(parts[dim] for dim in own)):
+            yield dict(zip(own, piece, strict=True))
+
+    def _paint(self, out: np.ndarray, held: Mapping[Any, np.ndarray], own: Mapping[Any, np.ndarray]) -> None:
         values = _read(self.variable, own)
         present = values == values if self.flag is None else _read(self.flag, own) == Flag.OBSERVED
         runs = [as_slice(at) for at in held.values()]
@@ -36,6 +50,13 @@ class Layer:
         else:
             region = np.ix_(*held.values())
             out[region] = np.where(present, values, out[region])
+
+
+def source_chunks(variable: xr.Variable) -> dict[Any, int]:
+    """The lengths of the pieces in which a variable's values are read; 1 where any part costs only itself."""
+    chunks = {dim: max(lengths) for dim, lengths in variable.chunksizes.items()}
+    chunks = chunks or variable.encoding.get("preferred_chunks", {})
+    return {dim: max(int(np.max(chunks.get(dim, 1))), 1) for dim in variable.dims}
 
 
 def as_slice(positions: np.ndarray) -> slice | np.ndarray:
