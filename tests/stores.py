@@ -59,7 +59,7 @@ def files(path):
 
 def tiles(path):
     """The bytes of what the model has learned."""
-    found = files(path / "model" / "tiles")
+    found = files(path / "dmast_model" / "tiles")
     assert len(found) > 1
     return found
 
@@ -68,4 +68,4 @@ def assert_tidy(path):
     """No scratch beside the store or in it, and one model."""
     hidden = [name for name in os.listdir(path.parent) if name.startswith(".")] + list(path.rglob(".*"))
     assert not hidden + list(path.rglob("*.partial"))
-    assert len(list((path / "model").glob("arrays-*"))) == 1
+    assert len(list((path / "dmast_model").glob("arrays-*"))) == 1

@@ -319,7 +319,7 @@ def test_info_shows_extent_model_and_last_update(store, tmp_path, capsys):
 
 
 def test_what_is_no_store_or_a_newer_one_is_refused_by_name(store, tmp_path, capsys):
-    described = store / "model" / "zarr.json"
+    described = store / "dmast_model" / "zarr.json"
     described.write_text(described.read_text().replace('"format_version": 1', '"format_version": 2'))
     DATA[40:].to_netcdf(new := tmp_path / "new.nc")
     before = sorted(tmp_path.rglob("*"))

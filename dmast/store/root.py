@@ -7,7 +7,7 @@ from typing import Any
 from dmast.store.place import ROOT, Place
 
 #: The subgroup of a store that holds its model.
-MODEL = "model"
+MODEL = "dmast_model"
 
 
 def read_root(place: Place) -> dict[str, Any]:
