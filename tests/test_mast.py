@@ -35,6 +35,15 @@ def test_a_planted_tensor_that_grows_in_all_modes_is_recovered(shape, rank):
     assert [factor.shape for factor in model.factors_] == [(size, rank) for size in shape]
 
 
+def test_components_that_resemble_each_other_take_few_iterations():
+    rng = np.random.default_rng(0)
+    truth = dense.full([rng.random((40, 8)) for _ in range(3)])
+    data = np.where(rng.random(truth.shape) < 0.5, np.nan, truth + 0.01 * rng.standard_normal(truth.shape))
+    model = MAST(8, max_iter=50).fit(data)
+    assert model.converged_
+    assert dense.gap_error(model.transform(data), truth, data) < 0.003
+
+
 def test_spare_components_do_not_fit_noise():
     truth, data = dense.planted((30, 25, 20), 3, noise=0.3)
     model = MAST(12).fit(data)
@@ -74,13 +83,20 @@ def test_a_step_with_no_observation_keeps_the_model():
 
 
 @pytest.mark.parametrize("penalty", [None, 0.1])
-@pytest.mark.parametrize("unit", [1e-30, 1e-6, 1e25])
+@pytest.mark.parametrize("unit", [1e-100, 1e-9, 1e25])
 def test_results_do_not_depend_on_units(unit, penalty):
     data = dense.planted((14, 12, 10), 2, noise=0.1)[1]
     one, other = (
         MAST(3, penalty=penalty).fit(x[:9, :9]).partial_fit(x).transform(x) for x in (data, data * unit)
     )
     np.testing.assert_allclose(other / unit, one, atol=2e-3)
+
+
+@pytest.mark.parametrize(("unit", "last"), [(1, 1e-30), (1, 1e-300), (1e25, 0), (1e-25, 0)])
+def test_a_step_may_be_dwarfed_by_the_others(unit, last):
+    truth, data = (unit * each for each in dense.planted((14, 12, 10), 2))
+    truth[-1], data[-1] = last * truth[-1], last * data[-1]
+    assert dense.gap_error(MAST(3).fit(data[:-1]).partial_fit(data).transform(data), truth, data) < 0.01
 
 
 def test_a_large_mean_costs_no_accuracy():
@@ -192,6 +208,7 @@ def test_a_loaded_model_carries_on_as_the_saved_one_does(kind, tmp_path):
         (lambda m, x: MAST().transform(x), "not fitted"),
         (lambda m, x: m.fit(x[0, 0]), "2 modes or more"),
         (lambda m, x: m.fit(x * np.nan), "all 120 values"),
+        (lambda m, x: m.fit(np.nan_to_num(x, nan=-1.7e308)), "mark gaps with NaN"),
         (lambda m, x: m.fit(x[:0]), "size above 0"),
         (lambda m, x: m.fit(x * 1j), "real numbers"),
         (lambda m, x: m.fit(labelled(x).to_dataset()), "one array"),

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dmast.algebra.admm import Equations, Split, shrink
-from dmast.algebra.history import corner, ladder
+from dmast.algebra.history import Distance, corner, ladder, outside_corner, segment_edges
 from dmast.algebra.inmemory import compress_time, start_block, sweep_block
 from dmast.algebra.kernel import contract, cut, refilled
 from dmast.algebra.solver import solve
@@ -118,6 +118,33 @@ def test_ladder_updates_zero_the_gradient_of_equation_17(extents):
         found = block_update(data, (steps, *extent), ladder(past, rungs, 0.7), factors, factors, n)
         assert np.abs(dense.gradient(loss, factors, n)).max() > 1
         assert np.abs(dense.gradient(loss, [*factors[:n], found, *factors[n + 1 :]], n)).max() < 1e-3
+
+
+def test_rounding_does_not_move_a_row_where_the_loss_is_flat():
+    # The last column has one value, which fixes only one of its row's two numbers.
+    rng = np.random.default_rng(2)
+    data = rng.standard_normal((4, 5))
+    past, factors = dense.random_factors((3, 4), 2, rng), dense.random_factors(data.shape, 2, rng)
+    found = block_update(data, (3, 5), ladder(past, np.array([[3, 4]]), 0.7), factors, factors, 1)
+    least = abs(data[3, 4] - dense.full(factors)[3, 4]) / np.linalg.norm(factors[0][3])
+    assert found[4] @ factors[0][3] == pytest.approx(data[3, 4], abs=1e-3)
+    assert np.linalg.norm(found[4] - factors[1][4]) < 2 * least
+
+
+@pytest.mark.parametrize(("old", "shape"), GROWTH)
+def test_the_coupling_of_modes_completes_the_curvature(old, shape):
+    rng = np.random.default_rng(4)
+    factors, changes = (dense.random_factors(shape, 2, rng) for _ in range(2))
+    weights = [rng.random(size) for size in shape]
+    theta = outside_corner(factors, old, shape)
+    edges = segment_edges([theta])
+    totals = [np.zeros_like(factor) for factor in factors]
+    Distance(theta, edges, weights).coupling(factors)(changes, totals)
+    counted = dense.full([weight[:, None] for weight in weights])
+    counted[dense.box(old)] = 0
+    moves = [dense.full([*factors[:n], change, *factors[n + 1 :]]) for n, change in enumerate(changes)]
+    for n, total in enumerate(totals):
+        np.testing.assert_allclose(total, dense.mttkrp(counted * (sum(moves) - moves[n]), factors, n))
 
 
 @pytest.mark.parametrize(("old", "shape"), [((6, 5), (10, 8)), ((4, 4, 3), (6, 6, 5))])

@@ -39,6 +39,11 @@ class Split:
         inverse = (vectors / np.maximum(values, 1e-6 * typical)) @ vectors.T
         return cls(factor, factor @ (-penalty * inverse).astype(factor.dtype), 10 * penalty / typical)
 
+    @property
+    def pull(self) -> np.ndarray:
+        """The split's share of eq. 13's numerator: ηZ + Y."""
+        return self.coupling * self.copy + self.multiplier
+
     def after(self, factor: np.ndarray, penalty: float) -> "Split":
         """Eq. 14 and 16."""
         copy = shrink(factor - self.multiplier / self.coupling, penalty / self.coupling)
@@ -54,7 +59,7 @@ def shrink(matrix: np.ndarray, threshold: float) -> np.ndarray:
 
 def nuclear_norm(matrix: np.ndarray) -> float:
     """The sum of the singular values."""
-    return float(np.linalg.svd(matrix, compute_uv=False).sum())
+    return float(np.sqrt(np.linalg.eigvalsh(matrix.T @ matrix).clip(0)).sum())
 
 
 def _singular(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -62,82 +67,50 @@ def _singular(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.sqrt(np.maximum(squares, 0)), vectors
 
 
+def faint_pull(denominators: np.ndarray) -> np.ndarray:
+    """For each column, the weight of a pull that holds rows still where the loss leaves them undetermined.
+
+    It must outweigh the rounding of the kernel's sums, which are float32 whatever the factors are.
+    """
+    diagonal = np.einsum("sii->i", denominators)
+    return 16 * np.finfo(np.float32).eps * (diagonal + 1e-3 * (diagonal.max() or 1.0))
+
+
 class Equations:
     """The normal equations of one step's loss: refilled data on Θ, and the history.
 
     The refilled data are the model that refills them, set by `refill_from`, plus a residual that the
-    caller contracts. With `row_weights`, Θ counts by each row's observed share and not as complete.
+    caller contracts.
     """
 
-    def __init__(
-        self,
-        factors: Factors,
-        old: Sequence[int],
-        history: Anchor | None,
-        row_weights: Factors | None = None,
-    ) -> None:
+    def __init__(self, factors: Factors, old: Sequence[int], history: Anchor | None) -> None:
         theta = outside_corner(factors, old, [len(factor) for factor in factors])
-        edges = segment_edges([theta] if history is None else [theta, history])
+        anchors = [theta] if history is None else [theta, history]
+        edges = segment_edges(anchors)
         self._segments = [slices(cuts) for cuts in edges]
-        self.theta = Distance(theta, edges, row_weights)
-        self.history, self._unseen = None, []
-        if history is not None:
-            if history.seen is not None and not all(rows.all() for rows in history.seen):
-                self._unseen = [
-                    np.pad(~s, (0, len(f) - len(s))) for s, f in zip(history.seen, factors, strict=True)
-                ]
-            self.history = Distance(history, edges, [1.0 - rows for rows in self._unseen] or None)
+        self._terms = [Distance(anchor, edges) for anchor in anchors]
+        self.theta = self._terms[0]
 
     def refill_from(self, refill: Factors) -> None:
         """Set the model under the residual. At rank 0, the residual is all of the data."""
         self.theta.move_to(refill)
 
     def update(
-        self,
-        factors: Factors,
-        mode: int,
-        residual: np.ndarray,
-        split: Split | None = None,
-        damping: float = 0.0,
+        self, factors: Factors, mode: int, residual: np.ndarray, split: Split | None = None
     ) -> np.ndarray:
-        """Solve for the factor of `mode`, given the residual's MTTKRP: eq. 13, or eq. 18 and 19.
-
-        `damping` shortens the step from the refill's factors, by overstating Θ's curvature by that share.
-        """
+        """Solve for the factor of `mode`, given the residual's MTTKRP: eq. 13, or eq. 18 and 19."""
         factor = factors[mode]
         numerator = residual.astype(factor.dtype)
-        data = self.theta.add_equations(factors, mode, numerator, damping)
-        past = 0.0 if self.history is None else self.history.add_equations(factors, mode, numerator)
-        # A faint pull towards the present rows holds whatever the loss leaves undetermined.
-        diagonal = np.einsum("sii->i", data + past)
-        hold = 16 * np.finfo(factor.dtype).eps * (diagonal + 1e-3 * (diagonal.max() or 1.0))
-        numerator += factor * hold.astype(factor.dtype)
+        for term in self._terms:
+            term.add_numerator(factors, mode, numerator)
+        denominators = np.sum([term.denominators(factors, mode) for term in self._terms], axis=0)
+        coupling = 0.0 if split is None else split.coupling
+        hold = np.maximum(faint_pull(denominators), coupling)
+        numerator += factor * (hold - coupling).astype(factor.dtype)
         if split is not None:
-            numerator += split.coupling * split.copy + split.multiplier
-            hold += split.coupling
-        solved = self._solve(numerator, data, past + np.diag(hold), mode)
-        if self._unseen and self._unseen[mode].any():
-            solved[self._unseen[mode]] = self._solve(numerator, data, np.diag(hold), mode)[self._unseen[mode]]
-        return solved
-
-    def _solve(self, numerator: np.ndarray, data: np.ndarray, rest: np.ndarray, mode: int) -> np.ndarray:
-        if self.theta.row_weights is not None:
-            return _solve_weighted(numerator, data, rest, self._segments[mode], self.theta.row_weights[mode])
+            numerator += split.pull
         solved = np.empty_like(numerator)
-        for rows, inverse in zip(self._segments[mode], np.linalg.inv(data + rest), strict=True):
-            np.matmul(numerator[rows], inverse.astype(numerator.dtype), out=solved[rows])
+        inverses = np.linalg.inv(denominators + np.diag(hold)).astype(factor.dtype)
+        for rows, inverse in zip(self._segments[mode], inverses, strict=True):
+            np.matmul(numerator[rows], inverse, out=solved[rows])
         return solved
-
-
-def _solve_weighted(
-    numerator: np.ndarray, data: np.ndarray, rest: np.ndarray, segments: list[slice], weights: np.ndarray
-) -> np.ndarray:
-    """Divide each row by its own `weight × data + rest`, in a basis that makes both diagonal."""
-    whiten = np.linalg.inv(np.linalg.cholesky(data + rest))
-    shares, turns = np.linalg.eigh(whiten @ data @ whiten.mT)
-    solved = np.empty_like(numerator)
-    for rows, share, basis in zip(segments, shares.clip(0, 1), whiten.mT @ turns, strict=True):
-        np.matmul(
-            numerator[rows] @ basis / (1 + (weights[rows, None] - 1) * share), basis.T, out=solved[rows]
-        )
-    return solved

@@ -5,12 +5,17 @@ Either way the term needs only R×R Grams, and none of the old data.
 """
 
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import mul
 
 import numpy as np
 
 from dmast.algebra.kernel import Factors
+
+_OWN, _CROSS = 0, 1  # the two kinds of Gram: AᵀA and ÃᵀA
 
 
 @dataclass(frozen=True)
@@ -68,7 +73,7 @@ class Distance:
     def __init__(
         self, anchor: Anchor, edges: Sequence[np.ndarray], row_weights: Factors | None = None
     ) -> None:
-        self.row_weights = row_weights
+        self._row_weights = row_weights
         self._weights = anchor.weights
         # For each mode, which segments each box covers, and the rows of the segments that any box covers.
         self._covers = [
@@ -79,6 +84,7 @@ class Distance:
             [(at, rows) for at, rows in enumerate(slices(cuts)) if covers[:, at].any()]
             for cuts, covers in zip(edges, self._covers, strict=True)
         ]
+        self._shares = [covers.T * anchor.weights for covers in self._covers]
         self.move_to(anchor.factors)
 
     def move_to(self, target: Factors) -> None:
@@ -88,55 +94,80 @@ class Distance:
         self._cache: dict[int, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
         self._size: float | None = None
 
-    def add_equations(
-        self, factors: Factors, mode: int, numerator: np.ndarray, damping: float = 0.0
-    ) -> np.ndarray:
-        """Add to the numerator of eq. 13, 18 or 19 in place, and return each segment's denominator."""
-        own, cross = self._products(factors, skip=mode)
-        if damping:
-            # Most of it is on the model's change. Some is on this factor's and on each column's alone, or
-            # factors could drift far in ways that cancel in the model.
-            alone = damping * own * (0.2 + 0.02 * np.eye(own.shape[1]))
-            own, cross = (1 + 0.8 * damping) * own + alone, (1 + 0.8 * damping) * cross + alone
-        share = self._covers[mode].T * self._weights
-        target = self._target[mode]
-        crosses = _mix(share, cross).astype(target.dtype, copy=False)
-        for at, rows in self._segments[mode] if target.size else ():
-            numerator[rows] += target[rows] @ crosses[at]
-        return _mix(share, own)
+    def add_numerator(self, factors: Factors, mode: int, numerator: np.ndarray) -> None:
+        """Add to the numerator of eq. 13, 18 or 19, in place."""
+        if self._target[mode].size:
+            self._add(mode, self._target[mode], self._product(factors, _CROSS, mode), numerator)
+
+    def denominators(self, factors: Factors, mode: int) -> np.ndarray:
+        """Each segment's share of the denominator of eq. 13, 18 or 19."""
+        return _mix(self._shares[mode], self._product(factors, _OWN, mode))
+
+    def add_descent(self, factors: Factors, mode: int, total: np.ndarray) -> None:
+        """Add minus half of the term's gradient, in place."""
+        self.add_numerator(factors, mode, total)
+        self._add(mode, self._weighted(factors[mode], mode), -self._product(factors, _OWN, mode), total)
+
+    def coupling(self, factors: Factors) -> Callable[[Factors, Factors], None]:
+        """The Gauss-Newton matrix without its diagonal blocks: a function that adds its product in place."""
+        weighted = [self._weighted(factor, mode) for mode, factor in enumerate(factors)]
+        grams = np.array([self._grams(factor, mode)[_OWN] for mode, factor in enumerate(factors)])
+        pairs = np.zeros((len(grams), *grams.shape))
+        for n, m in itertools.combinations(range(len(grams)), 2):
+            pairs[n, m] = pairs[m, n] = math.prod(gram for k, gram in enumerate(grams) if k not in (n, m))
+
+        def add(changes: Factors, totals: Factors) -> None:
+            turns = [self._box_grams(mode, change, weighted[mode]) for mode, change in enumerate(changes)]
+            for mode, matrices in enumerate(np.einsum("nmbij,mbij->nbij", pairs, np.array(turns))):
+                self._add(mode, weighted[mode], matrices, totals[mode])
+
+        return add
 
     @property
     def size(self) -> float:
         """The term's value at factors of zero."""
         if self._size is None:
-            self._size = float(self._weights @ self._products(self._unweighted)[0].sum(axis=(1, 2)))
+            self._size = self._sum(self._product(self._unweighted, _OWN))
         return self._size
 
     def value(self, factors: Factors) -> float:
         """The term's value at `factors`."""
-        own, cross = self._products(factors)
-        return self.size + float(self._weights @ (own.sum(axis=(1, 2)) - 2 * cross.sum(axis=(1, 2))))
+        own, cross = (self._sum(self._product(factors, kind)) for kind in (_OWN, _CROSS))
+        return self.size + own - 2 * cross
 
-    def _products(self, factors: Factors, skip: int = -1) -> tuple[np.ndarray, np.ndarray]:
-        """For each box, the Hadamard products over modes of AᵀA and of ÃᵀA: the paper's Q and P."""
-        (own, cross), *others = (self._grams(f, mode) for mode, f in enumerate(factors) if mode != skip)
-        for other_own, other_cross in others:
-            own, cross = own * other_own, cross * other_cross
-        return own, cross
+    def _sum(self, matrices: np.ndarray) -> float:
+        return float(self._weights @ matrices.sum(axis=(1, 2)))
+
+    def _product(self, factors: Factors, kind: int, skip: int = -1) -> np.ndarray:
+        """For each box, the Hadamard product over modes of AᵀA or of ÃᵀA: the paper's Q or P."""
+        return reduce(mul, [self._grams(f, mode)[kind] for mode, f in enumerate(factors) if mode != skip])
 
     def _grams(self, factor: np.ndarray, mode: int) -> tuple[np.ndarray, np.ndarray]:
         if mode not in self._cache or self._cache[mode][0] is not factor:
-            covers, target, weighted = self._covers[mode], self._target[mode], self._weighted(factor, mode)
-            own = np.zeros((covers.shape[1], factor.shape[1], factor.shape[1]))
-            cross = np.zeros((covers.shape[1], target.shape[1], factor.shape[1]))
-            for at, rows in self._segments[mode]:
-                own[at] = weighted[rows].T @ factor[rows]
-                cross[at] = own[at] if factor is self._unweighted[mode] else target[rows].T @ factor[rows]
-            self._cache[mode] = factor, _mix(covers, own), _mix(covers, cross)
+            own = self._box_grams(mode, self._weighted(factor, mode), factor)
+            same = factor is self._unweighted[mode]
+            self._cache[mode] = (
+                factor,
+                own,
+                own if same else self._box_grams(mode, self._target[mode], factor),
+            )
         return self._cache[mode][1:]
 
+    def _box_grams(self, mode: int, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """leftᵀ right over the rows of each box."""
+        grams = np.zeros((len(self._shares[mode]), left.shape[1], right.shape[1]))
+        for at, rows in self._segments[mode]:
+            grams[at] = left[rows].T @ right[rows]
+        return _mix(self._covers[mode], grams)
+
+    def _add(self, mode: int, factor: np.ndarray, matrices: np.ndarray, total: np.ndarray) -> None:
+        """Add each row of `factor` times the weighted matrices of the boxes that cover it."""
+        mixed = _mix(self._shares[mode], matrices).astype(factor.dtype, copy=False)
+        for at, rows in self._segments[mode]:
+            total[rows] += factor[rows] @ mixed[at]
+
     def _weighted(self, factor: np.ndarray, mode: int) -> np.ndarray:
-        return factor if self.row_weights is None else factor * self.row_weights[mode][: len(factor), None]
+        return factor if self._row_weights is None else factor * self._row_weights[mode][: len(factor), None]
 
 
 def slices(edges: np.ndarray) -> list[slice]:
@@ -145,6 +176,5 @@ def slices(edges: np.ndarray) -> list[slice]:
 
 
 def _mix(shares: np.ndarray, matrices: np.ndarray) -> np.ndarray:
-    return (shares @ matrices.reshape(len(matrices), matrices[0].size)).reshape(
-        len(shares), *matrices.shape[1:]
-    )
+    count, height, width = matrices.shape
+    return shares.dot(matrices.reshape(count, height * width)).reshape(len(shares), height, width)

@@ -171,7 +171,8 @@ def _rows(factors: Factors, box: Box) -> list[np.ndarray]:
 @lru_cache(maxsize=256)
 def _panels(shape: tuple[int, ...]) -> tuple[int, list[tuple[Box, slice]], list[tuple[Box, slice]]]:
     """Choose the first mode of the columns, so that both sides are long, and cut each side into boxes."""
-    split = min(range(1, len(shape)), key=lambda at: math.prod(shape[:at]) + math.prod(shape[at:]))
+    # In a tie the rows get more modes: short rows make each tile one run in memory.
+    split = min(range(len(shape) - 1, 0, -1), key=lambda at: math.prod(shape[:at]) + math.prod(shape[at:]))
     return split, _side(shape[:split]), _side(shape[split:])
 
 

@@ -1,9 +1,7 @@
-"""The default iteration: one pass over Θ gives every mode's gradient, and ADMM sweeps do the rest.
+"""The default iteration: one pass over Θ gives every mode's gradient, and `Newton` a step from it.
 
-Between passes, the misfit of the observations is replaced by a model of it: exact in its value and
-gradient, with the curvature of a tensor whose rows are observed in the shares that Θ's are. Its normal
-equations are eq. 13 on Grams alone, so the sweeps read no data. The next pass checks that the true loss
-fell, and adjusts a damping as Levenberg and Marquardt do. The fixed points are those of Algorithm 1.
+The next pass checks that the true loss fell, and adjusts a damping as Levenberg and Marquardt do. Between
+steps the penalty falls to the level of the noise, and components come and go.
 """
 
 import math
@@ -11,9 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dmast.algebra.admm import Equations, Solution, Split, nuclear_norm
+from dmast.algebra.admm import Solution, nuclear_norm
 from dmast.algebra.history import Anchor
 from dmast.algebra.kernel import Factors
+from dmast.algebra.newton import Newton
 from dmast.algebra.start import balanced, component_norms, leading_components, pruned, without_near_duplicate
 from dmast.algebra.theta import Tally, Theta, gather, residual_sums
 
@@ -78,7 +77,7 @@ class _Point:
 class _State:
     point: _Point
     penalty: float
-    damping: float = 0.3
+    damping: float = 0.03
     changes: tuple[float, float] = (math.inf, math.inf)  # of the loss, relative, in the last two iterations
 
     @property
@@ -100,14 +99,10 @@ class _Descent:
         self.iterations, self.rank = 0, start[0].shape[1]
         self._theta, self._tally, self._fixed_penalty, self._max_iter = theta, tally, penalty, max_iter
         self._usual_squares = misfit**2 * tally.count
-        self._equations = Equations(start, theta.old, history, _row_weights(tally))
+        self._newton = Newton(start, theta.old, tally, history)
         # Changes are relative to the loss plus this, so that an exact fit ends before rounding takes over.
-        self._floor = (1e-5 * tally.deviation**2 * tally.count + 1e-10 * tally.squares) or 1.0
-        if self._equations.history is not None:
-            self._floor += 1e-10 * self._equations.history.size
-        # More sweeps save passes. They are worth it as far as they cost less than a pass.
-        sweep_cost = sum(50_000 + 16 * factor.size for factor in start)
-        self._sweeps = int(np.clip(tally.size / sweep_cost / 2, 2, 8))
+        remembered = 0.0 if self._newton.history is None else self._newton.history.size
+        self._floor = (1e-5 * tally.deviation**2 * tally.count + 1e-10 * (tally.squares + remembered)) or 1.0
 
     def first(self, start: Factors) -> _State:
         point = self._evaluate(start)
@@ -163,7 +158,7 @@ class _Descent:
         factors = balanced(factors)
         sums = self._theta.total(residual_sums, factors, range(len(factors)), factors)
         residuals = [gather(sums, mode, factor.shape) for mode, factor in enumerate(factors)]
-        history = 0.0 if self._equations.history is None else self._equations.history.value(factors)
+        history = 0.0 if self._newton.history is None else self._newton.history.value(factors)
         return _Point(factors, residuals, sums["squares"], history, sum(map(nuclear_norm, factors)))
 
     def _iterate(self, state: _State) -> _State:
@@ -175,28 +170,11 @@ class _Descent:
                 point, before = self._evaluate(fewer), _SLOW
             if (wanted := self._penalty_for(point.squares)) < 0.9 * penalty:
                 penalty, before = max(wanted, penalty / 5), _SLOW
-        trial = self._evaluate(self._step(point, penalty, state.damping))
-        gain = (point.loss(penalty) - trial.loss(penalty)) / (point.loss(penalty) + self._floor)
-        if gain > 0:
-            return _State(trial, penalty, max(state.damping / 2, 1e-4), (before, gain))
-        return _State(point, penalty, max(4 * state.damping, 0.05), (before, min(math.inf, -gain)))
-
-    def _step(self, point: _Point, penalty: float, damping: float) -> list[np.ndarray]:
-        factors = list(point.factors)
-        self._equations.refill_from(point.factors)
-        splits = [Split.at_rest(factor, penalty) if penalty else None for factor in factors]
-        for sweep in range(self._sweeps):
-            for mode, split in enumerate(splits):
-                factors[mode] = self._equations.update(factors, mode, point.residuals[mode], split, damping)
-                if split is not None and sweep + 1 < self._sweeps:
-                    splits[mode] = split.after(factors[mode], penalty)
-        return factors
-
-
-def _row_weights(tally: Tally) -> list[np.ndarray]:
-    """Weights of rows whose product is near each entry's chance of being observed."""
-    order, share = len(tally.counts), tally.share
-    return [
-        np.maximum((count + share) / (size + 1) / share, 0.01) * share ** (1 / order)
-        for count, size in zip(tally.counts, tally.sizes, strict=True)
-    ]
+        moved, predicted = self._newton.step(point.factors, point.residuals, penalty, state.damping)
+        trial = self._evaluate(moved)
+        fall = point.loss(penalty) - trial.loss(penalty)
+        changes = before, min(math.inf, abs(fall) / (point.loss(penalty) + self._floor))
+        if fall > 0:
+            easing = 4 if fall > 0.75 * predicted else 2 if fall > 0.25 * predicted else 1
+            return _State(trial, penalty, max(state.damping / easing, 1e-5), changes)
+        return _State(point, penalty, max(4 * state.damping, 0.01), changes)

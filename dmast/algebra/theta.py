@@ -13,12 +13,14 @@ from typing import Any, Protocol
 import numpy as np
 
 from dmast.algebra.kernel import Box, Factors, contract, cut, model_tiles, unmasked
+from dmast.errors import DmastError
 
 Sums = dict[Any, Any]
 Statistic = Callable[..., Sums]
 
 # Between these magnitudes, the squares of values and of their rounding errors are normal float32 numbers.
 _SAFE_RANGE = (1e-9, 1e9)
+_LARGEST = 1e120  # sums of squares must fit float64
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Block:
     values: np.ndarray
     box: Box
     unit: float = 1.0
+    peak: float = 1.0  # the largest magnitude, in the data's units
 
     @classmethod
     def of(cls, values: np.ndarray, offset: Sequence[int]) -> "Block":
@@ -39,14 +42,22 @@ class Block:
         if math.isinf(peak):
             values = np.where(np.isinf(values), np.nan, values)
             peak = _peak(values)
-        if 0 < peak < _SAFE_RANGE[0] or peak > _SAFE_RANGE[1]:
-            return cls((values / peak).astype(np.float32, order="C"), box, peak)
-        return cls(np.ascontiguousarray(values, np.float32), box)
+        if peak > _LARGEST:
+            raise DmastError(f"the tensor holds a value of size {peak:.3g}; mark gaps with NaN, or rescale")
+        if _is_safe(peak):
+            return cls(np.ascontiguousarray(values, np.float32), box, 1.0, peak)
+        return cls((values / peak).astype(np.float32, order="C"), box, peak, peak)
+
+    def suited_to(self, model: Factors) -> "Block":
+        """The block in a unit that is safe also for these rows of a model, which may dwarf its values."""
+        peak = max(self.peak, math.prod(map(_peak, model)))
+        if _is_safe(peak / self.unit):
+            return self
+        return Block((self.values * np.float64(self.unit / peak)).astype(np.float32), self.box, peak, peak)
 
     def rows(self, factors: Factors) -> list[np.ndarray]:
-        """This block's rows of `factors`, in its unit."""
-        rows = [factor[part] for factor, part in zip(factors, self.box, strict=True)]
-        return rows if self.unit == 1 else [row / self.unit ** (1 / len(rows)) for row in rows]
+        """This block's rows of `factors`."""
+        return [factor[part] for factor, part in zip(factors, self.box, strict=True)]
 
     def key(self, mode: int) -> tuple[int, int, int]:
         """The key of sums over this block's rows of `mode`."""
@@ -54,6 +65,10 @@ class Block:
 
     def __sizeof__(self) -> int:
         return self.values.nbytes
+
+
+def _is_safe(peak: float) -> bool:
+    return not peak or _SAFE_RANGE[0] <= peak <= _SAFE_RANGE[1]
 
 
 def _peak(values: np.ndarray) -> float:
@@ -116,9 +131,15 @@ def residual_sums(block: Block, factors: Factors, modes: Sequence[int], refill: 
     """The kernel's results for one block, in the data's units."""
     rows = block.rows(factors)
     model = None if refill is None else rows if refill is factors else block.rows(refill)
-    squares, products = contract(block.values, rows, modes, model)
-    if block.unit != 1:
-        products = {mode: part * block.unit ** (2 - 1 / len(rows)) for mode, part in products.items()}
+    if model is not None:
+        block = block.suited_to(model)
+    if block.unit == 1:
+        squares, products = contract(block.values, rows, modes, model)
+    else:
+        root, scales = block.unit ** (1 / len(rows)), [_peak(row) or 1.0 for row in rows]
+        rows = [row / scale for row, scale in zip(rows, scales, strict=True)]
+        squares, products = contract(block.values, rows, modes, model and [row / root for row in model])
+        products = {n: part * (block.unit * (math.prod(scales) / scales[n])) for n, part in products.items()}
     return {"squares": squares * block.unit**2} | {block.key(mode): products[mode] for mode in modes}
 
 
@@ -150,7 +171,7 @@ def gap_change(block: Block, before: Factors, after: Factors) -> Sums:
         earlier *= gaps
         change += float(np.vdot(later, later))
         size += float(np.vdot(earlier, earlier))
-    return {"change": change * block.unit**2, "size": size * block.unit**2}
+    return {"change": change, "size": size}
 
 
 @dataclass(frozen=True)
