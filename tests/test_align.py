@@ -94,3 +94,29 @@ def test_stations_that_are_only_numbered_match_by_name_or_place(identity):
     whole = xr.Dataset({"v": (("time", "station"), np.arange(16.0).reshape(4, 4))}, coords)
     result = merged(whole.isel(station=[0, 1, 2]), whole.isel(station=[3, 2, 0]))
     np.testing.assert_array_equal(result.v, whole.v)
+
+
+def test_a_sorted_region_across_the_date_line_stays_sorted():
+    result = merged(grid(lon=(-180.0, -170.0, 170.0)), grid(lon=(160.0, 170.0, 180.0, 190.0, 200.0)))
+    xr.testing.assert_equal(result, grid(lon=(-180.0, -170.0, -160.0, 160.0, 170.0)))
+
+
+def test_a_dimension_of_length_one_may_come_and_go():
+    deep = grid().expand_dims(depth=[5.0])
+    xr.testing.assert_equal(merged(deep, grid()), deep)
+    xr.testing.assert_equal(merged(grid(), deep), grid())
+
+
+@pytest.mark.parametrize("numbered", [False, True])
+def test_stations_that_nothing_tells_apart_must_keep_their_order(numbered):
+    coords = {"time": DAYS, "lat": ("station", [0.0, 0, 1]), "lon": ("station", [5.0, 5, 6])}
+    coords |= {"station": range(3)} if numbered else {}
+    old = xr.Dataset({"v": (("time", "station"), np.ones((4, 3)))}, coords)
+    assert merged(old, old).v.shape == (4, 3)
+    with pytest.raises(DmastError, match="another grid or order"):
+        merged(old, old.assign_coords(lat=("station", [1.0, 0, 0])))
+
+
+def test_a_lone_series_from_another_place_is_refused():
+    with pytest.raises(DmastError, match=r"lat is 0\.0 .* 1\.0"):
+        merged(grid().isel(lat=0, lon=0), grid().isel(lat=1, lon=0))

@@ -81,7 +81,9 @@ def test_commands_read_write_and_update(s3, bucket, capsys):
     assert run(["info", store]) == 0
     assert run(["fill", store, "-o", store, "--overwrite"]) == 1
     assert run(["fill", f"{bucket}/in/0.nc", "-o", f"{bucket}/in", "--overwrite"]) == 1
-    assert run(["info", store.replace("://", f"://{KEY}:{SECRET}@")]) == 1
+    keyed = store.replace("://", f"://{KEY}:{SECRET}@")
+    for command in (["info", keyed], ["update", store, keyed], ["watch", store, f"{keyed}/*.nc"]):
+        assert run(command) == 1
     assert_clean(s3, bucket, "".join(capsys.readouterr()))
 
 

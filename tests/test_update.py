@@ -181,6 +181,7 @@ def test_a_late_day_goes_in_its_place(tmp_path):
     assert_holds(after, DATA[:40])
     assert not after.sst[14].equals(before.sst[14]) and not after.sst[16].equals(before.sst[15])
     xr.testing.assert_equal(after.isel(time=slice(23, None)), before.isel(time=slice(22, None)))
+    assert not dmast.update(store, DATA[15]).changed
     assert_tidy(store)
 
 

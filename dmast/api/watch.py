@@ -12,7 +12,7 @@ import fsspec
 from dmast.api.update import Update, update
 from dmast.errors import DmastError
 from dmast.labels.opening import matches
-from dmast.labels.redact import redact
+from dmast.labels.redact import redact, refuse_s3_keys
 from dmast.store.intake import ALL, LAST
 from dmast.store.living import read_facts
 from dmast.store.lock import WriteError
@@ -53,11 +53,13 @@ class Watcher:
         self._written = datetime.fromisoformat(read_facts(place)["written"]).timestamp()
         self._seen: dict[str, Stamp] = {}
         self._done: dict[str, Stamp] = {}
+        refuse_s3_keys(source)
         if not has_magic(source) and not Place.of(source).exists():
             raise DmastError(f"{redact(source)}: no such folder, file or store")
 
     def poll(self) -> Iterator[Event]:
         try:
+            fsspec.url_to_fs(self._source)[0].invalidate_cache()
             stamps = {path: stamp for path in matches(self._source) if (stamp := _stamp(path))}
         except OSError as error:
             yield Event((self._source,), error=error)
@@ -96,7 +98,6 @@ class Watcher:
 
 def _stamp(path: str) -> Stamp | None:
     files, inner = fsspec.url_to_fs(path)
-    files.invalidate_cache()
     try:
         entries = [files.info(inner)]
         if folder := entries[0]["type"] == "directory":

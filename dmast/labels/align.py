@@ -1,7 +1,6 @@
 """Align new data with old by label, in time and along every other dimension."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +10,16 @@ import xarray as xr
 from dmast.errors import DmastError
 from dmast.labels import matching
 from dmast.labels.axes import find_axis
+from dmast.labels.fields import filled_fields
 from dmast.labels.matching import Axis
 from dmast.labels.overlay import Layer, Overlay
+from dmast.labels.places import check_positions, check_scalars
 from dmast.labels.reading import Data
-from dmast.labels.times import calendar_of, decode_time, to_days
+from dmast.labels.times import calendar_of, decode_time, format_time, to_days
 
 _SECOND = 1 / 86400
+#: Nanoseconds in 64 bits reach this far from 1970, and NumPy wraps round beyond that without a word.
+_EPOCH, _REACH = np.datetime64("1970-01-01"), np.timedelta64(106_750, "D")
 _SAME_UNITS = {
     "k": r"k|kelvins?|deg(rees?)?k(elvin)?",
     "degc": r"celsius|°c|deg(rees?)?c(elsius)?",
@@ -38,7 +41,9 @@ class Alignment:
         return Layer(variable, {dim: axis.old for dim, axis in self.axes.items()}, flag)
 
     def new_layer(self, name: str) -> Layer:
-        return Layer(self.new.variables[name], {dim: axis.new for dim, axis in self.axes.items()})
+        """A variable of the new data. Of a field that dmast has filled, only the observations count."""
+        flag = self.new.variables[f"{name}_flag"] if name in filled_fields(self.new) else None
+        return Layer(self.new.variables[name], {dim: axis.new for dim, axis in self.axes.items()}, flag)
 
     def sizes(self, variable: xr.Variable) -> dict[Any, int]:
         """The sizes that a variable has on the merged labels."""
@@ -65,23 +70,29 @@ def align(old: xr.Dataset, new: Data, time: str, holder: str = "the model") -> A
     names = _dimension_names(old, new, time)
     dataset = new.dataset.rename({theirs: ours for theirs, ours in names.items() if theirs != ours})
     for name in (name for name in new.fields if name in old.variables):
-        scalars = [dim for dim in old[name].dims if dim in dataset.coords and not dataset[dim].ndim]
-        dataset = dataset.expand_dims(scalars) if scalars else dataset
+        dataset = _with_dimensions(dataset, name, old)
         _check_field(name, old.variables[name], dataset.variables[name], holder)
     grid = {names[dim] for cube in new.cubes if len(cube.space) == 2 for dim in cube.space}
     dims = [str(dim) for name in new.fields for dim in dataset[name].dims if dim in old.dims]
+    check_scalars(old.drop_vars(time, errors="ignore"), dataset, bool(grid), holder)
     axes, labels = {}, {}
     for dim in dict.fromkeys(dims):
-        if dim == time:
-            axes[dim], merged = _match_time(old, dataset, dim, holder)
-        elif dim in grid:
-            axes[dim], merged = _match_grid(old, dataset, dim, holder)
-        else:
-            axes[dim], merged = _match_list(old, dataset, dim, holder)
+        match = _match_time if dim == time else _match_grid if dim in grid else _match_list
+        axes[dim], merged = match(old, dataset, dim, holder)
         if merged is not None:
             labels[dim] = xr.Variable(dim, merged, old[dim].attrs)
-    _check_positions(old, dataset, {dim: axes[dim] for dim in sorted(grid) if dim in axes}, holder)
+    check_positions(old, dataset, {dim: axes[dim] for dim in sorted(grid) if dim in axes}, holder)
     return Alignment(dataset, axes, labels)
+
+
+def _with_dimensions(dataset: xr.Dataset, name: str, old: xr.Dataset) -> xr.Dataset:
+    """Give the field `name` the old one's dimensions, where the two differ in those of length 1 alone."""
+    ours, theirs = old[name].sizes, dataset[name].sizes
+    dataset = dataset.isel({dim: 0 for dim, size in theirs.items() if size == 1 and dim not in old.dims})
+    lacking = [dim for dim in ours if dim not in dataset.dims]
+    labelled = [dim for dim in lacking if dim in dataset.variables and not dataset[dim].ndim]
+    bare = [dim for dim in lacking if dim not in dataset.variables and ours[dim] == 1]
+    return dataset.expand_dims(labelled + bare) if labelled or bare else dataset
 
 
 def _dimension_names(old: xr.Dataset, new: Data, time: str) -> dict[str, str]:
@@ -118,7 +129,7 @@ def _spelling(units: str) -> str:
     return next((name for name, same in _SAME_UNITS.items() if re.fullmatch(same, plain.lower())), plain)
 
 
-def _match_time(old: xr.Dataset, new: xr.Dataset, dim: str, holder: str) -> tuple[Axis, np.ndarray]:
+def _match_time(old: xr.Dataset, new: xr.Dataset, dim: str, holder: str) -> tuple[Axis, np.ndarray | None]:
     for dataset, where in ((old, holder), (new, "the input")):
         if dim not in dataset.variables:
             raise DmastError(
@@ -136,23 +147,33 @@ def _match_time(old: xr.Dataset, new: xr.Dataset, dim: str, holder: str) -> tupl
         raise DmastError(
             f"the calendar is {kinds[0]} in {holder} but {kinds[1]} in the input; convert the input"
         )
+    if (ours.dtype.kind in "iuf") != (theirs.dtype.kind in "iuf"):
+        raise DmastError(
+            f"{dim} is like {format_time(ours.values[-1])} in {holder} but like "
+            f"{format_time(theirs.values[-1])} in the input; convert the input"
+        )
     days = to_days(ours), to_days(theirs)
     within = min(1e-3 * min(map(matching.spacing, days)), _SECOND)
     axis = matching.match_ordered(*days, within)
-    return axis, axis.pick(old[dim].values, _times_like(old[dim].values, theirs.values))
+    return axis, axis.pick(*alike_times(old[dim].values, theirs.values))
 
 
-def _times_like(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-    """Times in the type of `ours`: one calendar can come as NumPy's dates or as cftime's."""
-    if ours.dtype.kind == "M" and theirs.dtype.kind == "O":
-        return np.array([date.isoformat() for date in theirs], "datetime64[us]").astype(ours.dtype)
+def alike_times(ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Times of one calendar in one type: that of `ours`, unless it is too coarse or ends too soon."""
+    if ours.dtype.kind == "M":
+        if theirs.dtype.kind == "O":
+            theirs = np.vectorize(lambda date: date.isoformat(), ["O"])(theirs).astype("datetime64[us]")
+        near = not any(np.any(abs(own.astype("datetime64[D]") - _EPOCH) > _REACH) for own in (ours, theirs))
+        dtype = np.result_type(ours, theirs) if near else np.dtype("datetime64[us]")
+        return ours.astype(dtype), theirs.astype(dtype)
     if ours.dtype.kind != "O":
-        return theirs
-    if isinstance(ours[0], str):
-        return np.datetime_as_string(theirs, "auto").astype(object)
+        return ours, theirs
+    if isinstance(like := ours.flat[0], str):
+        return ours, np.datetime_as_string(theirs, "auto").astype(object)
     fields = ("year", "month", "day", "hour", "minute", "second", "microsecond")
-    dates = theirs.astype("datetime64[us]").tolist() if theirs.dtype.kind == "M" else theirs
-    return np.array([ours[0].replace(**{key: getattr(date, key) for key in fields}) for date in dates])
+    dates = theirs.astype("datetime64[us]").astype(object) if theirs.dtype.kind == "M" else theirs
+    moved = np.vectorize(lambda date: like.replace(**{key: getattr(date, key) for key in fields}), ["O"])
+    return ours, moved(dates)
 
 
 def _numbers(old: xr.Dataset, new: xr.Dataset, dim: str, holder: str) -> tuple[np.ndarray, np.ndarray] | None:
@@ -177,19 +198,28 @@ def _match_grid(old: xr.Dataset, new: xr.Dataset, dim: str, holder: str) -> tupl
     if numbers is None:
         return _match_list(old, new, dim, holder)
     ours, theirs = numbers
-    if find_axis(old, "longitude", [dim]) == dim:
+    west = -180 if ours.min() < 0 else 0
+    longitude = find_axis(old, "longitude", [dim]) == dim
+    # A region that straddles the date line, with its labels sorted, has a hole and no jump.
+    holed = longitude and _is_ordered(ours) and not _is_ordered(np.unwrap(ours, period=360))
+    if longitude and not holed:
         axis, ours, theirs = matching.match_longitudes(ours, theirs)
     else:
-        axis = matching.match_ordered(ours, theirs, matching.tolerance(ours, theirs))
+        within = matching.tolerance(ours, theirs)
+        theirs = (theirs - west + within) % 360 + west - within if holed else theirs
+        axis = matching.match_ordered(ours, theirs, within)
     if matching.is_shifted(ours, theirs, axis):
         raise DmastError(
             f"{dim} is {_describe(numbers[0])} in {holder} but {_describe(numbers[1])} in the input, "
             "which is another grid; regrid the input"
         )
     if not np.allclose(ours, numbers[0]):  # Labels that jump at the date line keep their convention.
-        west = -180 if numbers[0].min() < 0 else 0
         theirs = (theirs - west) % 360 + west
     return axis, _narrowed(axis.pick(numbers[0], theirs), old[dim].dtype)
+
+
+def _is_ordered(labels: np.ndarray) -> bool:
+    return bool(np.all(np.diff(labels) > 0) or np.all(np.diff(labels) < 0))
 
 
 def _narrowed(labels: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -218,6 +248,7 @@ def _match_list(old: xr.Dataset, new: xr.Dataset, dim: str, holder: str) -> tupl
                 f"{dim} has {old.sizes[dim]} cells in {holder} and {new.sizes[dim]} in the input, and no "
                 "labels to match them by; give it a coordinate in both"
             )
+        check_positions(old, new, {dim: Axis.same(old.sizes[dim])}, holder)
         return Axis.same(old.sizes[dim]), old[dim].values if labelled else None
     ours, theirs = old[dim].values, new[dim].values
     numbers = _numbers(old, new, dim, holder)
@@ -233,6 +264,8 @@ def _match_list(old: xr.Dataset, new: xr.Dataset, dim: str, holder: str) -> tupl
             )
         _check_distinct(dim, _keys(theirs))
         axis = matching.match_names(_keys(ours), _keys(theirs))
+    if counting:
+        check_positions(old, new, {dim: axis}, holder)
     if numbers:
         return axis, _narrowed(axis.pick(ours, theirs), ours.dtype)
     if ours.dtype.kind in "OUT":
@@ -272,23 +305,3 @@ def _identities(old: xr.Dataset, new: xr.Dataset, dim: str) -> tuple[list, list]
 
 def _rounded(values: np.ndarray) -> np.ndarray:
     return values.astype(np.float32) if values.dtype.kind == "f" else values
-
-
-def _check_positions(old: xr.Dataset, new: xr.Dataset, grid: Mapping[str, Axis], holder: str) -> None:
-    """On a curvilinear grid, the cells that were matched must lie at the same latitudes and longitudes."""
-    shared = {dim: (axis.old >= 0) & (axis.new >= 0) for dim, axis in grid.items()}
-    for kind in ("latitude", "longitude"):
-        name, own = (find_axis(dataset, kind, list(grid)) for dataset in (old, new))
-        if name is None or own is None or name in grid or set(old[name].dims) != set(new[own].dims):
-            continue
-        dims = [str(dim) for dim in old[name].dims]
-        ours = old.variables[name].isel({dim: grid[dim].old[shared[dim]] for dim in dims}).values
-        theirs = new.variables[own].transpose(*dims).load()
-        theirs = theirs.isel({dim: grid[dim].new[shared[dim]] for dim in dims}).values
-        apart = np.nan_to_num(np.abs((ours - theirs + 180) % 360 - 180))
-        if apart.max(initial=0) > 1e-3:
-            worst = apart.argmax()
-            raise DmastError(
-                f"one cell's {name} is {ours.flat[worst]:.6g} in {holder} but {theirs.flat[worst]:.6g} "
-                "in the input, which is another grid; regrid the input"
-            )

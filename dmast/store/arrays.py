@@ -1,5 +1,6 @@
 """Lay a Dataset out as a Zarr group, and write its large arrays block by block."""
 
+import json
 import warnings
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
@@ -11,18 +12,18 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 import zarr
+from xarray.backends.zarr import encode_zarr_attr_value
 from zarr.abc.store import Store
 from zarr.codecs import BloscCodec
 
-from dmast.store.chunks import carried_chunks
+from dmast.labels.times import find_time
+from dmast.store.chunks import LABELS, carried_chunks
 
 Chunks = Mapping[Any, tuple[int, ...]]
 
 COMPRESSOR = BloscCodec(cname="lz4", clevel=5, shuffle="shuffle")
 #: The CF attributes that xarray may keep among the encoding. All the rest of it is the input's own business.
 LINKS = ("bounds", "cell_measures", "climatology", "coordinates", "formula_terms", "grid_mapping")
-#: The least length of a coordinate's chunks, so that a record which starts short does not end in tiny files.
-LABELS_PER_CHUNK = 2**14
 _UNITS = {"s": "microseconds", "ms": "microseconds", "us": "microseconds", "ns": "nanoseconds"}
 
 
@@ -66,7 +67,7 @@ def _encoding(variable: xr.Variable, chunks: tuple[int, ...], label: bool) -> di
 
 
 def _storable(
-    name: Hashable, variable: xr.Variable, chunks: tuple[int, ...] | None, label: bool
+    name: Hashable, variable: xr.Variable, chunks: tuple[int, ...] | None, label: bool, time: str | None
 ) -> xr.Variable:
     variable = variable.to_base_variable().copy(deep=False)
     if variable.dtype.kind in "UT":
@@ -79,13 +80,24 @@ def _storable(
     if chunks is not None:
         variable = variable.copy(data=da.empty(variable.shape, dtype=variable.dtype, chunks=-1))
     elif variable.dims == (name,):
-        chunks = (max(variable.size, LABELS_PER_CHUNK),)
+        chunks = (max(variable.size, LABELS),)
     else:
-        chunks = carried_chunks(variable.shape)
+        chunks = carried_chunks(variable.sizes, time)
         if variable.chunks is not None:
             variable = variable.chunk(dict(zip(variable.dims, chunks, strict=True)))
-    variable.encoding = _encoding(variable, chunks, label)
+    variable.attrs, variable.encoding = _for_json(variable.attrs), _encoding(variable, chunks, label)
     return variable
+
+
+def _for_json(attrs: Mapping) -> dict:
+    """Attributes that JSON cannot hold, such as bytes, dates and paths, become text."""
+
+    def plain(value: Any) -> Any:
+        return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+    return json.loads(
+        json.dumps({str(key): encode_zarr_attr_value(v) for key, v in attrs.items()}, default=plain)
+    )
 
 
 @contextmanager
@@ -98,11 +110,12 @@ def quietly() -> Iterator[None]:
 
 def create_arrays(store: Store, template: xr.Dataset, streamed: Chunks) -> dict[Any, Sink]:
     """Write `template`, but for the values of the variables in `streamed`, whose sinks are returned."""
+    time = find_time(template, None)
     variables = {
-        name: _storable(name, variable, streamed.get(name), name in template.coords)
+        name: _storable(name, variable, streamed.get(name), name in template.coords, time)
         for name, variable in template.variables.items()
     }
-    dataset = xr.Dataset(variables, attrs=template.attrs).set_coords(list(template.coords))
+    dataset = xr.Dataset(variables, attrs=_for_json(template.attrs)).set_coords(list(template.coords))
     options: dict[str, Any] = {"zarr_format": 3, "consolidated": False, "safe_chunks": False}
     with quietly():
         dataset.to_zarr(store, mode="a", compute=False, **options)  # Writes what is not a Dask array.

@@ -8,6 +8,8 @@ from typing import Any
 SHORTEST = 8
 #: Each chunk costs about as much as compressing this many values.
 VALUES = 2**17
+#: The least length of a coordinate's chunks, so that a record which starts short does not end in tiny files.
+LABELS = 2**14
 _SIDE, _FEW_CELLS = 128, 1024
 
 
@@ -24,12 +26,17 @@ def store_chunks(dims: Sequence[Hashable], block: Sequence[int], time: Hashable)
     return tuple(steps if dim == time else size for dim, size in sizes.items())
 
 
-def carried_chunks(shape: Sequence[int], limit: int = 8 * VALUES) -> tuple[int, ...]:
-    """Chunks of at most `limit` values for any other array: leading dimensions are cut first."""
-    chunks = [max(size, 1) for size in shape]
-    for axis in range(len(chunks)):
-        chunks[axis] = max(1, min(chunks[axis], limit // math.prod(chunks[axis + 1 :])))
-    return tuple(chunks)
+def carried_chunks(sizes: Mapping[Any, int], time: Hashable | None = None) -> tuple[int, ...]:
+    """Chunks for any other array. Leading dimensions are cut first, and `time` gets room to grow."""
+    chunks = {dim: max(size, 1) for dim, size in sizes.items()}
+    if time in chunks:  # whatever the length of the record: an update rewrites the last chunk
+        step = math.prod(chunks.values()) // chunks[time]
+        chunks = {time: 1} | chunks | {time: max(min(VALUES // step, LABELS), 1)}
+    dims = list(chunks)
+    for axis, dim in enumerate(dims):
+        room = 8 * VALUES // math.prod(chunks[later] for later in dims[axis + 1 :])
+        chunks[dim] = max(1, min(chunks[dim], room))
+    return tuple(chunks[dim] for dim in sizes)
 
 
 def regrown_chunks(

@@ -1,6 +1,5 @@
 """Give a store its merged labels: in place where they only append, else as a new store beside it."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,10 +17,11 @@ from dmast.store.arrays import create_arrays, holds_dates, open_array, quietly
 from dmast.store.blockwise import Block, Runner, cut, runs
 from dmast.store.chunks import carried_chunks, regrown_chunks
 from dmast.store.journal import Journal
+from dmast.store.living import Stored
 from dmast.store.merge import Merge
 from dmast.store.place import Place
 from dmast.store.publish import Draft
-from dmast.store.root import MODEL, consolidate, read_root, strangers
+from dmast.store.root import MODEL, consolidate, members, read_root, strangers, with_members
 
 _TICKS = {"microseconds": "us", "nanoseconds": "ns"}
 
@@ -52,7 +52,7 @@ def stage(merged: Merge, groups: Sequence[Group], run: Runner, keep_filled: bool
 
 
 def _field_chunks(merged: Merge, groups: Sequence[Group]) -> dict[str, tuple[int, ...]]:
-    chunks = {}
+    chunks: dict[str, tuple[int, ...]] = {}
     for group in groups:
         for name in group.names:
             old = merged.stored.dataset[name].encoding["preferred_chunks"]
@@ -69,23 +69,33 @@ def _fits_in_place(merged: Merge, filled: xr.Dataset, chunks: dict[str, tuple[in
         if name in chunks and chunks[str(name)] != tuple(old.encoding["chunks"]):
             return False
         if old.dtype.kind == "m" or holds_dates(old):
-            tick = _tick(old)
-            if tick is None or (new.dtype.kind != "O" and np.any(_rounded(new.values, tick) < new.values)):
+            if not _ticks_hold(_tick(old), new):
                 return False
-        elif old.dtype != new.dtype and new.dtype.kind != "O":
+        elif (old.dtype != new.dtype and new.dtype.kind != "O") or _is_packed(old):
             return False
     return True
+
+
+def _is_packed(stored: xr.Variable) -> bool:
+    """Whether floats are stored as other numbers, as those of a variable that the user has added may be."""
+    scaled = "scale_factor" in stored.encoding or "add_offset" in stored.encoding
+    return stored.dtype.kind == "f" and (scaled or stored.encoding["dtype"].kind != "f")
+
+
+def _ticks_hold(tick: str | None, times: xr.Variable) -> bool:
+    """Whether whole numbers of `tick` hold the times exactly."""
+    if tick is None or times.dtype.kind == "O":
+        return tick is not None
+    if tick == "ns":  # Times that lie beyond the reach of nanoseconds come in another unit.
+        return np.datetime_data(times.dtype)[0] == "ns"
+    return not np.any(_rounded(times.values, tick) < times.values)
 
 
 def _tick(stored: xr.Variable) -> str | None:
     """NumPy's name for the unit in which times are stored, if they are stored as `create_arrays` does it."""
     unit, _, origin = str(stored.encoding.get("units")).partition(" since ")
-    ours = stored.encoding.get("dtype") == np.int64 and origin in (
-        "",
-        "1970-01-01",
-        "1970-01-01 00:00:00.000000",
-    )
-    return _TICKS.get(unit) if ours else None
+    ours = origin in ("", "1970-01-01", "1970-01-01 00:00:00.000000")
+    return _TICKS.get(unit) if ours and stored.encoding.get("dtype") == np.int64 else None
 
 
 def _rounded(times: np.ndarray, tick: str) -> np.ndarray:
@@ -116,10 +126,11 @@ def _append(merged: Merge, filled: xr.Dataset, run: Runner) -> Staged:
             dim: [slice(old.sizes[dim], size)] for dim, size in new.sizes.items() if size > old.sizes[dim]
         }
         if name in fields:
-            # Filling writes the new steps. New cells' old steps read as NaN unwritten, but need their flag.
-            parts = {dim: at for dim, at in parts.items() if dim != time and new.dtype.kind == "i"}
+            parts.pop(time, None)  # Filling writes the new steps.
         elif time in old.dims and name != time:
             parts[time] = runs(merged.touched)
+        elif old.ndim == 1 and old.dtype.kind == "f" and not old.equals(new[: old.size]):
+            parts = {old.dims[0]: [slice(0, new.size)]}  # such as a station's position, given late
         if new.shape == old.shape and not any(parts.values()):
             continue
         array = open_array(store, name)
@@ -129,34 +140,36 @@ def _append(merged: Merge, filled: xr.Dataset, run: Runner) -> Staged:
         for dim, part in ((dim, part) for dim, slices in parts.items() for part in slices):
             region = [part if own == dim else slice(0, size) for own, size in new.sizes.items()]
             run("growing", _copy, (new, array, encoding), cut(region, array.chunks))
-    return Staged(journal.files, store, lambda: read_root(stored.place), lambda: journal.commit(MODEL))
+    return Staged(journal.files, store, lambda: _listing_all(stored), lambda: journal.commit(MODEL))
+
+
+def _listing_all(stored: Stored) -> dict[str, Any]:
+    """The store's root. Another program, in editing it, may have dropped its consolidated metadata."""
+    root = read_root(stored.place)
+    if members(root):
+        return root
+    return with_members(
+        root, {str(name): read_root(stored.place / str(name)) for name in stored.dataset.variables}
+    )
 
 
 def _rewrite(
     merged: Merge, filled: xr.Dataset, chunks: dict[str, tuple[int, ...]], run: Runner, keep_filled: bool
 ) -> Staged:
     place = merged.stored.place
-    if foreign := strangers(place):
+    if foreign := strangers(place, map(str, merged.stored.dataset.variables)):
         raise DmastError(
             f"this update must write {place} anew, and would lose {', '.join(foreign)} in it; move that away"
         )
     draft = Draft(place)
     streamed = chunks | {
-        name: carried_chunks(variable.shape)
+        name: carried_chunks(variable.sizes, merged.stored.time)
         for name, variable in filled.variables.items()
-        if name not in chunks
-        and variable.dtype.kind in "iuf"
-        and variable.ndim > 1
-        and math.prod(variable.shape)
+        if name not in chunks and variable.dtype.kind in "biuf" and variable.ndim > 1 and variable.size
     }
     store = draft.place.zarr()
     for name, sink in create_arrays(store, filled, streamed).items():
-        region = [slice(0, size) for size in sink.array.shape]
         if keep_filled or name not in chunks:
-            run(
-                "copying",
-                _copy,
-                (filled.variables[name], sink.array, {"tick": None}),
-                cut(region, sink.array.chunks),
-            )
+            blocks = cut([slice(0, size) for size in sink.array.shape], sink.array.chunks)
+            run("copying", _copy, (filled.variables[name], sink.array, {"tick": None}), blocks)
     return Staged(draft.place, store, lambda: read_root(draft.place), draft.publish)

@@ -75,10 +75,12 @@ class Journal:
         keys = self.files.keys()
         if record["whole"] and ROOT in keys:
             (self.place / ROOT).remove()  # Better no store for a moment than old labels on new values.
-        chunks = [key for key in keys if not key.endswith(ROOT)]
+        # Flags follow their values, so that no estimate ever passes for an observation.
+        flags = [key for key in keys if "_flag/c/" in key]
+        chunks = [key for key in keys if not key.endswith(ROOT) and "_flag/c/" not in key]
         arrays = [key for key in keys if key.endswith(f"/{ROOT}")]
         with ThreadPoolExecutor(1 if self.place.local else 16) as pool:
-            for stage in (chunks, arrays, {ROOT}.intersection(keys)):
+            for stage in (chunks, flags, arrays, {ROOT}.intersection(keys)):
                 list(pool.map(self._move, stage))
             list(pool.map(self._delete, (key for key in record["remove"] if ".." not in key.split("/"))))
 

@@ -2,11 +2,15 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import xarray as xr
+from zarr.abc.store import ByteRequest, Store
+from zarr.core.buffer import Buffer, BufferPrototype
+from zarr.storage import WrapperStore
 
 from dmast.errors import DmastError
+from dmast.models.filling.outputs import SUFFIXES
 from dmast.models.saving import FORMAT_VERSION, MODEL_ATTRIBUTE
 from dmast.store.place import Place
 from dmast.store.root import MODEL, read_root
@@ -33,6 +37,12 @@ class Stored:
         return str(self.facts["time"])
 
 
+def damaged(store: str, how: str) -> DmastError:
+    return DmastError(
+        f"the store {store} is damaged: {how}; restore it from a copy, or fill the source again"
+    )
+
+
 def read_facts(place: Place) -> dict[str, Any]:
     """What the store says of itself. Raises unless it is a store whose format this dmast knows."""
     if not place.exists():
@@ -51,10 +61,36 @@ def read_facts(place: Place) -> dict[str, Any]:
     )
 
 
+class _Whole(WrapperStore[Store]):
+    """A store that reports a lost chunk of a field, which Zarr would read as gaps. None is left unwritten."""
+
+    def __init__(self, store: Store, fields: tuple[str, ...], label: str) -> None:
+        super().__init__(store)
+        self._fields, self._label = fields, label
+
+    def _with_store(self, store: Store) -> Self:
+        return type(self)(store, self._fields, self._label)
+
+    async def get(
+        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
+    ) -> Buffer | None:
+        content = await self._store.get(key, prototype, byte_range)
+        if content is None and key.partition("/c/")[0] in self._fields:
+            raise damaged(self._label, f"it has lost the file {key}")
+        return content
+
+
 def open_store(place: Place) -> Stored:
     facts = read_facts(place)
+    fields = tuple(name + suffix for name in facts["variables"] for suffix in SUFFIXES)
     options = {"engine": "zarr", "zarr_format": 3, "cache": False, "create_default_indexes": False}
-    return Stored(place, open_decoded(place.zarr(read_only=True), **options), facts)
+    dataset = open_decoded(_Whole(place.zarr(read_only=True), fields, str(place)), **options)
+    if lost := sorted(set(fields) - set(dataset.variables)):
+        raise damaged(str(place), f"it has lost the variable {lost[0]}")
+    for variable in dataset.variables.values():
+        if variable.dtype.kind == "T":  # NumPy's new type of text, which little else takes yet
+            variable.data = variable.values.astype(object)
+    return Stored(place, dataset, facts)
 
 
 def open_decoded(source: Any, **options: Any) -> xr.Dataset:

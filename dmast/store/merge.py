@@ -1,5 +1,6 @@
 """What an input adds to a store and revises in it, and the store's variables with that input taken in."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -7,15 +8,28 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from dmast.labels.align import Alignment
+from dmast.labels.align import Alignment, alike_times
 from dmast.labels.matching import Axis
 from dmast.labels.output import Flag
 from dmast.labels.overlay import Layer, Overlay
-from dmast.labels.times import to_days
+from dmast.labels.times import calendar_of, to_days
 from dmast.models.filling.outputs import SUFFIXES
 from dmast.store.arrays import LINKS, holds_dates
 from dmast.store.blockwise import Block, Runner, cut
-from dmast.store.living import Stored
+from dmast.store.living import Stored, damaged
+
+
+@dataclass(frozen=True, eq=False)
+class _StoredLayer(Layer):
+    """A field of the store. A chunk that cannot be decompressed is the store's fault, and not the input's."""
+
+    store: str = ""
+
+    def paint(self, out: np.ndarray, key: Mapping[Any, np.ndarray]) -> None:
+        try:
+            super().paint(out, key)
+        except RuntimeError as error:
+            raise damaged(self.store, f"a chunk cannot be read ({error})") from error
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +78,8 @@ class Merge:
             old = self.stored.dataset.variables[name]
             blank = Flag.NOT_YET_JOINED if old.dtype.kind == "i" else None
             dtype = self.observed[name].dtype if name in self.stored.names else old.dtype
-            variables[name] = _lazy(self.alignment, old, [self.alignment.old_layer(old)], dtype, blank)
+            layer = _stored_layer(self.stored, self.alignment, name, observed=False)
+            variables[name] = _lazy(self.alignment, old, [layer], dtype, blank)
         return self.observed.assign(variables)
 
 
@@ -119,10 +134,10 @@ def _observed(
     old, variables = stored.dataset, {}
     derived = {name + suffix for name in stored.names for suffix in SUFFIXES[1:]}
     for name in (str(name) for name in old.variables if name not in derived):
-        if name in stored.names:
-            variables[name] = (
-                fields[name] if name in fields else _stored_observations(stored, alignment, name)
-            )
+        if name in fields:
+            variables[name] = fields[name]
+        elif name in stored.names:
+            variables[name] = _stored_observations(stored, alignment, name)
         elif name in alignment.labels:
             variables[name] = alignment.labels[name]
         else:
@@ -130,8 +145,10 @@ def _observed(
     return xr.Dataset(variables, attrs=old.attrs).set_coords(list(old.coords))
 
 
-def _stored_layer(stored: Stored, alignment: Alignment, name: str) -> Layer:
-    return alignment.old_layer(stored.dataset.variables[name], stored.dataset.variables[f"{name}_flag"])
+def _stored_layer(stored: Stored, alignment: Alignment, name: str, observed: bool = True) -> Layer:
+    variables = stored.dataset.variables
+    layer = alignment.old_layer(variables[name], variables[f"{name}_flag"] if observed else None)
+    return _StoredLayer(**vars(layer), store=str(stored.place))
 
 
 def _stored_observations(stored: Stored, alignment: Alignment, name: str) -> xr.Variable:
@@ -186,11 +203,15 @@ def _carried(stored: Stored, alignment: Alignment, name: str, touched: np.ndarra
     old, time = stored.dataset.variables[name], stored.time
     if not set(old.dims) & set(alignment.axes):
         return old
+    new = _counterpart(stored, alignment, name)
+    if new is not None and holds_dates(old):
+        ours, theirs = alike_times(old.values, new.values)
+        old, new = old.copy(data=ours), new.copy(data=theirs)
     layers, dtype = [alignment.old_layer(old)], old.dtype
-    if (new := _counterpart(stored, alignment, name)) is not None:
+    if new is not None:
         given = Layer(new, {dim: axis.new for dim, axis in alignment.axes.items()})
         layers = [*layers, _only(given, {time: touched})] if time in old.dims else [given, *layers]
-        if old.dtype.kind == new.dtype.kind and old.dtype.kind in "iuS":
+        if old.dtype.kind == new.dtype.kind and old.dtype.kind in "iuSm":
             dtype = np.result_type(old.dtype, new.dtype)
     variable = _lazy(alignment, old, layers, np.dtype(object) if dtype.kind in "UT" else dtype)
     if time in old.dims and old.dtype.kind == "O" and holds_dates(old):
@@ -210,12 +231,12 @@ def _counterpart(stored: Stored, alignment: Alignment, name: str) -> xr.Variable
         return None
     if stored.time in old.dims and stored.time not in new.dims and alignment.new.sizes[stored.time] == 1:
         new = new.set_dims((stored.time, *new.dims))
-    kinds = {old.dtype.kind, new.dtype.kind}
-    alike = len(kinds) == 1 or kinds <= set("biuf") or kinds <= set("OUT")
-    if not alike or set(new.dims) != set(old.dims) or holds_dates(old) != holds_dates(new):
-        return None
-    return (
-        new
-        if all(dim in alignment.axes or new.sizes[dim] == size for dim, size in old.sizes.items())
-        else None
-    )
+    if old.dtype.kind == "m" and new.dtype.kind in "iuf":  # Files are read with their durations as numbers.
+        new = xr.decode_cf(xr.Dataset({"span": new.to_base_variable()}), decode_timedelta=True).span.variable
+    if holds_dates(old) or holds_dates(new):
+        alike = holds_dates(old) and holds_dates(new) and calendar_of(old) == calendar_of(new)
+    else:
+        kinds = {old.dtype.kind, new.dtype.kind}
+        alike = len(kinds) == 1 or kinds <= set("biuf") or kinds <= set("OUT")
+    fits = all(dim in alignment.axes or new.sizes.get(dim) == size for dim, size in old.sizes.items())
+    return new if alike and fits and set(new.dims) == set(old.dims) else None

@@ -20,7 +20,7 @@ from dmast.store.root import MODEL
 def write_model(output: Output, filler: Filler) -> None:
     """Keep a fitted Filler, whose tiles are on `output.shelf`, with the result. NetCDF holds no model."""
     if not output.netcdf:
-        save_model(output.draft, filler, {"updates": 0, "last_update": None})
+        save_model(output.draft, filler, {"arrays": output.names, "updates": 0, "last_update": None})
 
 
 def save_model(place: Place, filler: Filler, facts: dict[str, Any]) -> None:

@@ -15,7 +15,7 @@ from dmast.store.chunks import carried_chunks
 def _storable(variable: xr.Variable, sink: Sink | None, label: bool) -> xr.Variable:
     variable = variable.to_base_variable().copy(deep=False)
     encoding = {key: variable.encoding[key] for key in LINKS if key in variable.encoding}
-    chunks = carried_chunks(variable.shape)
+    chunks = carried_chunks(variable.sizes)
     if sink is not None:
         chunks = tuple(map(min, sink.array.chunks, variable.shape))
         native = variable.dtype.newbyteorder("=")  # zarr names the byte order, at which netCDF4 warns.

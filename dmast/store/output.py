@@ -14,19 +14,19 @@ import xarray as xr
 from zarr.abc.store import Store
 
 from dmast.errors import DmastError
+from dmast.labels.opening import NETCDF_SUFFIXES
 from dmast.labels.redact import redact
 from dmast.models.shelf import ZarrShelf
 from dmast.store.arrays import Chunks, Sink, create_arrays, open_array
-from dmast.store.living import open_decoded
+from dmast.store.living import open_decoded, read_facts
 from dmast.store.lock import WriteError
 from dmast.store.netcdf import write_netcdf
 from dmast.store.place import ROOT, SCRATCH, WORK, PathLike, Place
 from dmast.store.publish import Draft, scratch_beside, writing
-from dmast.store.root import MODEL, consolidate, read_root, strangers
+from dmast.store.root import MODEL, consolidate, members, read_root, strangers
 
 #: The global attribute that marks a result of dmast. Nothing without it is ever overwritten.
 MARK = "dmast_version"
-NETCDF_SUFFIXES = (".nc", ".nc4", ".netcdf", ".cdf")
 
 Input = PathLike | xr.Dataset | xr.DataArray
 
@@ -41,6 +41,11 @@ class Output:
         self.draft = scratch_beside(place) if netcdf else self._store.place
         self._template: xr.Dataset | None = None
         self._sinks: dict[Any, Sink] = {}
+
+    @property
+    def names(self) -> list[str]:
+        """The variables that have been laid out."""
+        return [] if self._template is None else sorted(map(str, self._template.variables))
 
     @property
     def shelf(self) -> ZarrShelf:
@@ -205,9 +210,13 @@ def _refuse_occupied(place: Place, netcdf: bool, overwrite: bool) -> None:
 
 
 def _is_zarr_result(place: Place) -> bool:
-    """Whether the folder is a store of dmast's, into which nobody has put files of their own."""
+    """Whether the folder is a store of dmast's, into which nobody has put files or variables of their own."""
     try:
-        return MARK in read_root(place)["attributes"] and not strangers(place)
+        root = read_root(place)
+        arrays = [name for name, node in members(root).items() if "shape" in node]
+        if (place / MODEL).exists():
+            arrays = read_facts(place)["arrays"]
+        return MARK in root["attributes"] and not strangers(place, arrays)
     except (OSError, ValueError, KeyError, TypeError):
         return False
 

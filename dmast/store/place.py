@@ -10,7 +10,7 @@ from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore
 
 from dmast.errors import DmastError
-from dmast.labels.redact import redact
+from dmast.labels.redact import redact, refuse_s3_keys
 
 PathLike = str | os.PathLike[str]
 ROOT = "zarr.json"
@@ -24,7 +24,7 @@ class Place:
     """A file or folder on any fsspec file system. It prints without credentials."""
 
     fs: fsspec.AbstractFileSystem = field(repr=False)
-    path: str
+    path: str = field(repr=False)
     label: str = field(compare=False)
 
     @classmethod
@@ -36,11 +36,7 @@ class Place:
         if "://" not in text:
             return cls(LocalFileSystem(), os.path.realpath(os.path.expanduser(text)), text)
         label = redact(text)
-        if label != text and text.startswith(("s3://", "s3a://")):
-            raise DmastError(
-                f"{label} has credentials in its URL; give them in AWS_ACCESS_KEY_ID and "
-                "AWS_SECRET_ACCESS_KEY, or in a profile."
-            )
+        refuse_s3_keys(text)
         try:
             # Another process may write here, so listings must not be remembered.
             fs, path = fsspec.url_to_fs(text, **{"use_listings_cache": False, **(storage_options or {})})

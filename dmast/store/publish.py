@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from dmast.store.journal import Journal
-from dmast.store.lock import BusyError, Lock, locked
+from dmast.store.lock import BusyError, Lock, WriteError, locked
 from dmast.store.place import Place
 
 
@@ -72,6 +72,9 @@ def recover(place: Place) -> None:
 def writing(place: Place, wait: float = 0.0) -> Iterator[Lock]:
     """Be the only writer of `place`, which is whole on entry. A failure leaves no scratch."""
     with locked(place, wait) as lock:
+        # Renaming would get round the protection, since that takes only the right to write in the parent.
+        if place.local and place.exists() and not _is_writable(place.path):
+            raise WriteError(f"Cannot write {place}: it is read-only.")
         recover(place)
         try:
             yield lock
@@ -83,6 +86,10 @@ def writing(place: Place, wait: float = 0.0) -> Iterator[Lock]:
                 place.beside("partial").remove()
             raise
         place.beside("partial").remove()
+
+
+def _is_writable(path: str) -> bool:
+    return os.access(path, os.W_OK) and bool(os.stat(path).st_mode & 0o222)
 
 
 def settle(place: Place, wait: float = 60.0) -> None:

@@ -45,9 +45,12 @@ def advance(merged: Merge, filler: Filler, staged: Staged, run: Runner) -> tuple
     steps = read_steps(refilled, days, max_gap)
     window = _window(merged, steps, run)
     shelf = ZarrShelf((staged.place / MODEL).zarr())
-    filler = filler.advance(
-        window, np.isin(steps, merged.added), merged.moved, shelf, merged.joining, run.progress
+    # A step that was empty has taught the model nothing yet.
+    fresh = np.isin(steps, merged.added) | (
+        np.isin(steps, merged.revised) & np.isin(days[steps], filler.empty_days_)
     )
+    filler = filler.advance(window, fresh, merged.moved, shelf, merged.joining, run.progress)
+    filler.steps_ = merged.steps
     arrays = _arrays(merged, staged)
     chunks = _chunks(merged, arrays)
     for part in _aligned(refilled, {own[time] for own in chunks.values()}):

@@ -2,9 +2,10 @@
 
 import json
 import os
+from collections.abc import Iterable
 from typing import Any
 
-from dmast.store.place import ROOT, Place
+from dmast.store.place import ROOT, SCRATCH, Place
 
 #: The subgroup of a store that holds its model.
 MODEL = "dmast_model"
@@ -15,15 +16,19 @@ def read_root(place: Place) -> dict[str, Any]:
 
 
 def members(root: dict[str, Any]) -> dict[str, Any]:
-    """The metadata of the arrays under `root`, and of its model."""
+    """The consolidated metadata of the nodes directly under `root`."""
     nodes = (root.get("consolidated_metadata") or {}).get("metadata", {})
     return {name: node for name, node in nodes.items() if "/" not in name}
 
 
-def strangers(place: Place) -> list[str]:
-    """The files and folders that someone has put into the store at `place`."""
-    own = {ROOT, MODEL, *(name for name, node in members(read_root(place)).items() if "shape" in node)}
-    return [name for name in _names(place) if name not in own and not name.startswith(".")]
+def with_members(root: dict[str, Any], nodes: dict[str, Any]) -> dict[str, Any]:
+    return root | {"consolidated_metadata": {"kind": "inline", "must_understand": False, "metadata": nodes}}
+
+
+def strangers(place: Place, arrays: Iterable[str]) -> list[str]:
+    """The files and folders that someone has put into the store at `place`, beside its `arrays`."""
+    own = {ROOT, MODEL, ".DS_Store", *arrays}
+    return [name for name in _names(place) if name not in own and SCRATCH not in name]
 
 
 def _names(place: Place) -> list[str]:
@@ -40,5 +45,4 @@ def consolidate(place: Place, root: dict[str, Any] | None = None) -> None:
     for name in _names(place):
         if name != ROOT and (place / name / ROOT).exists():
             nodes[name] = read_root(place / name)
-    inline = {"kind": "inline", "must_understand": False, "metadata": nodes}
-    (place / ROOT).write(json.dumps(root | {"consolidated_metadata": inline}).encode())
+    (place / ROOT).write(json.dumps(with_members(root, nodes)).encode())

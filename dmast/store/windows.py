@@ -8,6 +8,8 @@ from dmast.store.blockwise import runs
 REFILLED = 8
 #: The steps that lie fewer than this many from it are read.
 READ = 24
+#: A whole source is searched for the values of a step that has none, while it is among this many last steps.
+AWAITED = 64
 
 
 def refilled_steps(touched: np.ndarray, days: np.ndarray, max_gap: float | None) -> np.ndarray:
