@@ -104,6 +104,28 @@ def test_gaps_in_observations_and_members():
         assert result.tas_error[steps].mean() == pytest.approx(best, rel=0.15)
 
 
+@pytest.mark.parametrize("fair_until", [300, 250])
+def test_members_that_cover_different_periods_get_their_right_weights(fair_until):
+    members, observed = planted()
+    known = members.copy()
+    known[0, :250], known[1, fair_until:] = np.nan, np.nan
+    result = dmast.Ensemble().fit(known, observed[:300]).predict(members[:, 300:])
+    assert rmse(result.tas, observed) < 1.1 * BEST
+
+
+def test_a_station_that_starts_late_is_taken_up():
+    members, observed = planted(100)
+    observed[:80, 2] = np.nan
+    model = dmast.Ensemble().fit(members, observed[:80]).partial_fit(members, observed)
+    assert rmse(model.predict(members).tas[:, 2], observed[:, 2]) < 1.2 * BEST
+
+
+def test_members_are_known_by_label_in_a_list_or_along_a_dimension_of_another_name():
+    members, observed = planted(60)
+    model = dmast.Ensemble().fit(members.rename(member="realization"), observed)
+    xr.testing.assert_allclose(model.predict(list(members[::-1])), model.predict(members))
+
+
 def plane(lat, lon, steps=60):
     """A field that bilinear interpolation gets exactly."""
     level, north, east = np.random.default_rng(0).standard_normal((3, steps, 1, 1))

@@ -83,6 +83,29 @@ def test_forecast_and_error_at_each_lead_are_those_of_the_true_autoregression():
     assert forecast.t_error.mean("station").values == pytest.approx(expected, rel=0.06)
 
 
+def test_errors_follow_each_series_own_size_and_one_outlier_widens_no_others():
+    sizes = np.logspace(-3, 3, 10)
+    error = dmast.Forecaster().fit(stations(red_noise((400, 10)) * sizes)).predict().t_error
+    assert error.values[0] == pytest.approx(sizes, rel=0.15)
+    values = red_noise((400, 10))
+    values[300, 0] = 300
+    assert dmast.Forecaster().fit(stations(values)).predict().t_error[0, 1:].mean() < 1.3
+
+
+def test_errors_follow_the_season():
+    sizes = np.sqrt(1 + 0.7 * np.cos(2 * np.pi * np.arange(252) / 12))
+    model = dmast.Forecaster().fit(stations(red_noise((240, 20), 0) * sizes[:240, None], "MS"))
+    assert model.predict(12).t_error.mean("station").values == pytest.approx(sizes[240:], rel=0.1)
+
+
+def test_errors_widen_in_a_rough_spell():
+    values = red_noise((440, 20), 0)
+    values[400:] *= 2
+    data = stations(values)
+    error = dmast.Forecaster().fit(data[:400]).partial_fit(data[400:]).predict(100).t_error.mean("station")
+    assert 1.7 < error[0] < 2.3 and error[-1] < 1.3
+
+
 def test_scores_are_out_of_sample():
     scores = dmast.Forecaster().fit(stations(red_noise((60, 200), memory=0))).scores_
     assert scores.rmse.sel(lead=1).values[0] == pytest.approx([1.01, np.sqrt(2), 1.01], abs=0.03)
@@ -164,6 +187,12 @@ def test_first_gaps_may_come_after_the_fit():
     assert rmse(model.predict().sst, data) < 0.3
 
 
+def test_a_station_that_starts_late_is_taken_up():
+    data = stations(red_noise((100, 5)))
+    data[:92, 3] = np.nan
+    assert dmast.Forecaster().fit(data[:90]).partial_fit(data[90:]).predict().t.notnull().all()
+
+
 def test_a_store_gives_the_forecast_of_its_gappy_source(tmp_path):
     gappy = cloudy(waves(60))
     dmast.fill(gappy, to=tmp_path / "sst.zarr")
@@ -172,7 +201,10 @@ def test_a_store_gives_the_forecast_of_its_gappy_source(tmp_path):
     xr.testing.assert_allclose(xr.open_zarr(tmp_path / "next.zarr"), expected, atol=1e-3)
 
 
-def test_no_negative_rain():
+def test_no_negative_rain_and_no_humidity_over_100():
+    dryness = np.exp(1.5 * red_noise((200, 20), -0.7)).clip(max=90)
+    humidity = stations(100 - dryness, standard_name="relative_humidity", units="%")
+    assert dmast.Forecaster().fit(humidity).predict(3).t.max() == 100
     rain = stations(np.maximum(red_noise((200, 20), -0.7), 0))
     assert dmast.Forecaster().fit(rain).predict(5).t.min() == 0
 
@@ -254,6 +286,7 @@ def test_a_loaded_model_goes_on_as_the_original(tmp_path):
     [
         (lambda new: new.assign_attrs(units="degC"), "'K' in the model but in 'degC'"),
         (lambda new: new.assign_coords(station=[f"s{n}" for n in range(1, 11)]), "1 labels of station"),
+        (lambda new: new.resample(time="h").ffill(), "0.0417 days apart"),
         (lambda new: new.rename("other"), "the model forecasts t"),
         (lambda new: new.convert_calendar("noleap"), "calendar"),
         (lambda new: new.where(new.station != "s1", -9999), "--missing -9999"),

@@ -38,3 +38,8 @@ def test_labels_continue(labels, attrs):
     assert future.values.tolist() == (
         pytest.approx(labels[26:]) if labels.dtype.kind == "f" else labels[26:].tolist()
     )
+
+
+def test_dates_written_as_digits_go_on_as_dates():
+    future = next_times(xr.Variable("time", [20240129, 20240130, 20240131]), 2, 1.0)
+    assert future.values.astype("datetime64[D]").astype(str).tolist() == ["2024-02-01", "2024-02-02"]

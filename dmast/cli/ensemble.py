@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dmast.cli.options import memory_option, output_options, quiet_option, reading_options
+from dmast.cli.options import memory_option, output_options, quiet_option, reading_options, settle_inputs
 from dmast.cli.predicting import describe, regression_options, split_options
 
 if TYPE_CHECKING:
@@ -39,6 +39,8 @@ def ensemble(
     from dmast.store.output import open_output
 
     settings, reading, files = split_options(options)
+    for source in (*members, observed):
+        settle_inputs([source])
     sources = [*expand([*members, observed]), *files]
     with open_output(output, sources, overwrite) as out, progress_bars(quiet) as progress:
         model = Ensemble(**settings).fit(list(members), observed, progress=progress, **reading)

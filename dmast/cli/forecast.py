@@ -4,7 +4,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dmast.cli.options import inputs, memory_option, output_options, quiet_option, reading_options
+from dmast.cli.options import (
+    inputs,
+    memory_option,
+    output_options,
+    quiet_option,
+    reading_options,
+    settle_inputs,
+)
 from dmast.cli.predicting import describe, regression_options, split_options
 
 if TYPE_CHECKING:
@@ -41,12 +48,9 @@ def forecast(
     from dmast.labels import read, redact
     from dmast.models.forecaster import Forecaster
     from dmast.store.output import open_output
-    from dmast.store.place import Place
-    from dmast.store.publish import settle
 
     settings, reading, files = split_options(options)
-    if len(inputs) == 1:
-        settle(Place.of(inputs[0]))
+    settle_inputs(inputs)
     data = read(inputs, **reading)
     with open_output(output, [*data.paths, *files], overwrite) as out, progress_bars(quiet) as progress:
         model = Forecaster(lags=lags, **settings).fit(data, progress=progress)

@@ -17,7 +17,7 @@ def next_times(time: xr.Variable, count: int, spacing: float) -> xr.Variable:
 
     Monthly and yearly labels keep their place in the month: its start, its middle or its end.
     """
-    if time.dtype.kind in "OUST":
+    if "since" not in str(time.attrs.get("units")).lower():  # text and digits go on as dates
         time = decode_time(time)
     days, labels = to_days(time), time.values
     ahead = _by_months(time, days, count, spacing)

@@ -12,9 +12,10 @@ import xarray as xr
 from dmast.algebra.alto.regression import Exact, Sums
 from dmast.algebra.alto.tucker import Tucker
 from dmast.algebra.predict.cycles import Cycles, Terms
-from dmast.algebra.predict.ensemble import Blend, Climates, Scores, influence
+from dmast.algebra.predict.ensemble import Blend, Climates, influence
 from dmast.algebra.predict.local import Local
 from dmast.algebra.predict.model import Design, Model
+from dmast.algebra.predict.scores import Scores
 from dmast.blocks.budget import Memory
 from dmast.blocks.census import Extremes
 from dmast.blocks.running import Progress
@@ -24,7 +25,14 @@ from dmast.labels.align import check_units
 from dmast.labels.periods import Clock
 from dmast.models.predicting.budget import Job
 from dmast.models.predicting.checks import checked_settings, lasting
-from dmast.models.predicting.members import MEMBER, Member, observations_of, on_panel, open_members
+from dmast.models.predicting.members import (
+    MEMBER,
+    Member,
+    member_dim,
+    observations_of,
+    on_panel,
+    open_members,
+)
 from dmast.models.predicting.pairing import (
     Pairing,
     Sources,
@@ -176,16 +184,8 @@ class Ensemble(RecordEstimator):
     def scores_(self) -> xr.Dataset:
         """`rmse` and `skill` by variable and estimator, from the rolling validation of the last choice."""
         self._require_fitted()
-        rmse = []
-        for pairing in self.pairings_:
-            scores = pairing.blend.scores
-            squared = {
-                "dmast": scores.ensemble,
-                "corrected mean": scores.mean,
-                "climatology": scores.climatology,
-            }
-            rmse.append(rmse_of(pairing.panel, pairing.survey.seen, squared))
-        return scores_of(rmse)
+        rmse = [rmse_of(p.panel, p.survey.seen, p.blend.scores, "corrected mean") for p in self.pairings_]
+        return scores_of(rmse).isel(lead=0)
 
     def _open(self, members: Any) -> dict[Any, Data]:
         """The members in the model's order."""
@@ -225,8 +225,9 @@ def _block(estimate: Any, block_info: dict) -> np.ndarray:
 def _observations(observed: Source, reading: dict[str, Any]) -> Data:
     """The observed fields. Members that lie in the same file are not among them."""
     data = read(observed, **reading)
-    names = [name for name in data.fields if MEMBER not in data.dataset[name].dims]
+    dim = member_dim(data) or MEMBER
+    names = [name for name in data.fields if dim not in data.dataset[name].dims]
     if not names:
-        raise DmastError(f"the observations have the dimension {MEMBER!r}; give the members first")
-    dataset = data.dataset.drop_dims(MEMBER, errors="ignore").drop_vars(MEMBER, errors="ignore")
+        raise DmastError(f"the observations have the dimension {dim!r}; give the members first")
+    dataset = data.dataset.drop_dims(dim, errors="ignore").drop_vars(MEMBER, errors="ignore")
     return replace(only(data, names), dataset=dataset)

@@ -8,9 +8,10 @@ import xarray as xr
 from dmast.algebra.alto.regression import Exact, Sums
 from dmast.algebra.alto.tucker import Tucker
 from dmast.algebra.predict.cycles import Cycles, Terms
-from dmast.algebra.predict.forecast import LEADS, Forecast, Past, Scores, Slab, predict_leads
+from dmast.algebra.predict.forecast import LEADS, Forecast, Past, Slab, predict_leads
 from dmast.algebra.predict.local import Local
 from dmast.algebra.predict.model import Design, Model
+from dmast.algebra.predict.scores import Scores
 from dmast.blocks.budget import Memory
 from dmast.blocks.census import Extremes
 from dmast.blocks.running import Progress
@@ -131,15 +132,7 @@ class Forecaster(RecordEstimator):
     def scores_(self) -> xr.Dataset:
         """`rmse` and `skill` by variable, estimator and lead, from the last rolling validation."""
         self._require_fitted()
-        rmse = []
-        for stream in self.streams_:
-            scores = stream.forecast.scores or Scores(*np.full((4, stream.panel.variables, LEADS), np.nan))
-            squared = {
-                "dmast": scores.forecast,
-                "persistence": scores.persistence,
-                "climatology": scores.climatology,
-            }
-            rmse.append(rmse_of(stream.panel, stream.survey.seen, squared))
+        rmse = [rmse_of(s.panel, s.survey.seen, s.forecast.scores, "persistence") for s in self.streams_]
         return scores_of(rmse).assign_coords(lead=np.arange(1, LEADS + 1))
 
     def _job(self, progress: Progress | None) -> Job:

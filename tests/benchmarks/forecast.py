@@ -1,5 +1,7 @@
 """One-step forecasts of the last tenth of real fields, learning as they go, beside two baselines.
 
+Also the share of values within 1.96 stated errors at several leads. It needs the extra `demo`.
+
 Usage: python tests/benchmarks/forecast.py DATA [CASE...]
 """
 
@@ -7,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 
+import iris_sample_data
 import numpy as np
 import xarray as xr
 
@@ -26,7 +29,16 @@ CASES = {
     "tasmin": ("files/canesm2_tasmin.nc", "tasmin", None),
     "rain": ("files/hadgem2_rain_360day.nc", "pr", None),
     "chlorophyll": ("files/cci_chlorophyll.nc", "chlor_a", None),
+    "ndvi": ("gaps/ndvi.nc", "value", None),
+    "lst": ("gaps/lst.nc", "value", None),
+    "landsat": ("files/landsat.nc", "value", None),
+    "station-tmin": ("files/noaa_stations.nc", "tmin", None),
+    "station-rain": ("files/noaa_stations.nc", "precip", None),
+    "iberia": ("series/iberia.nc", "observed", None),
+    "a1b": (f"{iris_sample_data.path}/A1B_north_america.nc", "air_temperature", None),
+    "e1": (f"{iris_sample_data.path}/E1_north_america.nc", "air_temperature", None),
 }
+LEADS = (1, 3, 12)
 
 
 def own_autoregression(anomalies: np.ndarray, first: int) -> np.ndarray:
@@ -46,9 +58,10 @@ def measure(field: xr.DataArray, scaled: bool) -> dict[str, float]:
     model = dmast.Forecaster().fit(field[:first])
     fitted, forecasts = time.process_time(), []
     for step in range(first, steps):
-        forecasts.append(model.predict())
+        forecasts.append(model.predict(max(LEADS)))
         model.partial_fit(field[step : step + 1])
     seconds = {"fit": fitted - start, "step": (time.process_time() - fitted) / (steps - first)}
+    coverage = {f"lead {lead}": covered(field, forecasts, lead) for lead in LEADS}
 
     field = field.astype(float)
     mean = field[:first].mean("time")
@@ -56,24 +69,31 @@ def measure(field: xr.DataArray, scaled: bool) -> dict[str, float]:
     unit = ((field[:first] - mean) ** 2).mean(pooled) ** 0.5 if scaled else 1
     unit = (xr.ones_like(mean) * unit).values.ravel()
     anomalies = (field - mean).values.reshape(steps, -1) / unit
-    value, error = (
-        np.concatenate([each[name].values for each in forecasts]).reshape(steps - first, -1) / unit
-        for name in (field.name, f"{field.name}_error")
-    )
+    values = np.array([each[field.name].values[0].ravel() for each in forecasts])
     truth, scored = anomalies[first:], ~np.isnan(anomalies[first:])
     predictions = {
         "persistence": np.nan_to_num(anomalies[first - 1 : -1]),
         "ar": own_autoregression(anomalies, first),
-        "dmast": value - mean.values.ravel() / unit,
+        "dmast": (values - mean.values.ravel()) / unit,
     }
     rmse = {name: np.sqrt(np.mean((each - truth)[scored] ** 2)) for name, each in predictions.items()}
-    return rmse | seconds | {"coverage": np.mean((abs(predictions["dmast"] - truth) < 1.96 * error)[scored])}
+    return rmse | seconds | coverage
+
+
+def covered(field: xr.DataArray, forecasts: list[xr.Dataset], lead: int) -> float:
+    """The share within 1.96 errors, of the values that lie `lead` steps after a forecast's origin."""
+    truth = field.values[len(field) - len(forecasts) + lead - 1 :]
+    value, error = (
+        np.array([each[name].values[lead - 1] for each in forecasts])[: len(truth)]
+        for name in (field.name, f"{field.name}_error")
+    )
+    missed = np.abs(value - truth)
+    return np.mean((missed <= 1.96 * error)[~np.isnan(missed)]) if len(truth) else np.nan
 
 
 def main(folder: Path, names: list[str]) -> None:
-    print(
-        "| case | persistence | own AR(3) | best trial | dmast | ÷ AR(3) | within ±1.96 errors | fit | step |"
-    )
+    print("| case | persistence | own AR(3) | best trial | dmast | ÷ AR(3) ", end="")
+    print(f"| within ±1.96 errors at leads {', '.join(map(str, LEADS))} | fit | step |")
     print("|---" * 9 + "|")
     others = []
     for name in names or CASES:
@@ -81,9 +101,11 @@ def main(folder: Path, names: list[str]) -> None:
         found = measure(xr.load_dataset(folder / file)[variable], scaled=name != "foursquare")
         ratio = found["dmast"] / found["ar"]
         others += [] if trial else [ratio]
+        shares = ", ".join(f"{found[f'lead {lead}']:.0%}" for lead in LEADS).replace("nan%", "-")
         print(
-            f"| {name} | {found['persistence']:.4f} | {found['ar']:.4f} | {trial or ''} | {found['dmast']:.4f} "
-            f"| {ratio:.3f} | {found['coverage']:.1%} | {found['fit']:.1f} s | {found['step'] * 1e3:.0f} ms |",
+            f"| {name} | {found['persistence']:.4f} | {found['ar']:.4f} | {trial or ''} "
+            f"| {found['dmast']:.4f} | {ratio:.3f} | {shares} "
+            f"| {found['fit']:.1f} s | {found['step'] * 1e3:.0f} ms |",
             flush=True,
         )
     if others:

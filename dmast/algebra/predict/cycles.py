@@ -9,7 +9,7 @@ from dmast.algebra.alto.regression import ages
 
 MEAN, TREND, YEARLY, DAILY = range(4)
 _MOST_HARMONICS = 5
-_LEAST_POWER = 0.1  # of any mix of the terms; a harmonic that the steps resolve well has 0.5
+LEAST_POWER = 0.1  # of any mix of the terms; a harmonic that the steps resolve well has 0.5
 _STEPS_PER_TERM = 4
 
 
@@ -56,7 +56,7 @@ def possible_terms(days: np.ndarray, year: float | None, variables: int, most: i
     for offer in [*offers, [(TREND, 1)]]:
         design = terms_of(pairs + offer).design(days)
         fits = design.shape[1] <= min(most, len(days) // _STEPS_PER_TERM)
-        if fits and np.linalg.eigvalsh(design.T @ design)[0] >= _LEAST_POWER * len(days):
+        if fits and np.linalg.eigvalsh(design.T @ design)[0] >= LEAST_POWER * len(days):
             pairs += offer
     return terms_of(pairs)
 

@@ -7,8 +7,9 @@ from itertools import product
 import numpy as np
 
 from dmast.algebra.predict.cycles import Cycles, Terms, add_cycles, possible_terms, scale_of
-from dmast.algebra.predict.local import DOUBTFUL, Rows
+from dmast.algebra.predict.local import Rows
 from dmast.algebra.predict.model import Design, Model, fit_model, update_model
+from dmast.algebra.predict.scores import Scores, Tally
 from dmast.algebra.predict.selection import (
     Settings,
     choose_local,
@@ -19,6 +20,8 @@ from dmast.algebra.predict.selection import (
     patterns_for,
     thinned,
 )
+
+_INCOMPLETE = 0.1  # the weight of an observation at which some member has a gap
 
 
 @dataclass(frozen=True)
@@ -31,10 +34,32 @@ class Pairs:
 
 @dataclass(frozen=True)
 class Climates:
-    """The cycles and the scale of the observations and of each member, over the steps that were observed."""
+    """The cycles and the scale of the observations and of each member, over the steps that were observed.
+
+    A member's cycles are fitted on what it does not share with the observations, whose own are then added
+    back. So the weather of the steps that a member happens to cover is not taken for its bias.
+    """
 
     cycles: list[Cycles]
     scale: np.ndarray  # (1 + members, variables, 1, 1)
+    slope: np.ndarray  # the same shape: of each member's anomalies on the observations'; 0 for those
+
+    def at(self, source: int, days: np.ndarray) -> np.ndarray:
+        own = self.cycles[source].at(days)
+        return own + self.slope[source] * self.cycles[0].at(days) if source else own
+
+    def adding(self, pairs: Pairs, forgetting: float = 1.0) -> "Climates":
+        """A member counts only where there is an observation."""
+        cycles = [
+            add_cycles(state, values - slope * pairs.values[0], pairs.days, forgetting)
+            for state, values, slope in zip(self.cycles, pairs.values, self.slope, strict=True)
+        ]
+        return replace(self, cycles=cycles)
+
+    def before(self, steps: int, sample: Pairs, terms: Terms) -> "Climates":
+        """Those of the sample's first steps alone."""
+        blank: list = [terms] * len(self.scale)
+        return replace(self, cycles=blank).adding(Pairs(sample.values[:, :, :steps], sample.days[:steps]))
 
     def seen(self, source: int) -> np.ndarray:
         """(variables or 1, 1, cells or 1): where the source has ever had a value."""
@@ -43,25 +68,25 @@ class Climates:
     def anomalies(self, source: int, values: np.ndarray, days: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Anomalies with 0 at gaps, and the gaps. A place that the source never covers is no gap."""
         gaps, seen = np.isnan(values), self.seen(source)
-        anomalies = (values - self.cycles[source].at(days)) / self.scale[source]
+        anomalies = (values - self.at(source, days)) / self.scale[source]
         return np.where(gaps | ~seen, 0, anomalies), gaps & seen
 
     def rows(self, pairs: Pairs) -> Rows:
+        """For learning. A member's gap gets a likely value given the observation, and little weight.
+
+        A zero there would teach that the other members must do its part as well as their own.
+        """
         anomalies, gaps = zip(
             *(self.anomalies(i, v, pairs.days) for i, v in enumerate(pairs.values)), strict=True
         )
-        weight = ~np.isnan(pairs.values[0]) * np.where(np.any(gaps[1:], axis=0), DOUBTFUL, 1.0)
+        correlation = np.clip(self.slope * self.scale[0] / self.scale, -1, 1)[..., 0, 0]
+        for source in range(1, len(gaps)):
+            variable, step, cell = at = np.nonzero(gaps[source] & ~gaps[0])
+            noise = _noise(pairs.days[step] + np.pi * cell + np.e * variable + np.sqrt(2) * source)
+            tie = correlation[source, variable]
+            anomalies[source][at] = tie * anomalies[0][at] + np.sqrt(1 - tie**2) * noise
+        weight = ~np.isnan(pairs.values[0]) * np.where(np.any(gaps[1:], axis=0), _INCOMPLETE, 1.0)
         return Rows(list(anomalies[1:]), anomalies[0], weight)
-
-
-@dataclass(frozen=True)
-class Scores:
-    """Mean squared errors in rolling validation, for each variable, in the observations' units."""
-
-    ensemble: np.ndarray
-    mean: np.ndarray  # of the members, each less its mean bias at each place
-    climatology: np.ndarray
-    inflation: np.ndarray  # the ensemble's over what its model expected
 
 
 @dataclass(frozen=True)
@@ -70,7 +95,7 @@ class Blend:
 
     climates: Climates
     model: Model
-    scores: Scores
+    scores: Scores  # of dmast, the members' mean with each less its bias, and climatology
 
 
 def fit_blend(
@@ -90,24 +115,20 @@ def fit_blend(
     values = np.concatenate([piece.values for piece in pieces], axis=2)[:, :, -sampled_steps:]
     sample = Pairs(values, np.concatenate([piece.days for piece in pieces])[-sampled_steps:])
     del pieces, pairs, values
-    terms, scale, design = _choose(sample, year, laplacian, settings)
-    scores = _validate(sample, terms, scale, design, laplacian)
-    target = _climates(terms, scale, sample, len(sample.days)).rows(sample).target
-    patterns = replace(patterns_for(design, target, laplacian), cells=cells)
-    del sample, target
+    terms, climates, design = _choose(sample, year, laplacian, settings)
+    scores = _validate(sample, terms, climates, design, laplacian).scores(year)
+    patterns = replace(patterns_for(design, climates.rows(sample).target, laplacian), cells=cells)
+    climates = climates.before(0, Pairs(sample.values[..., :1], sample.days), terms)
+    del sample
 
-    cycles: list = [terms] * len(scale)
     for pairs in passes():
-        cycles = _add_cycles(cycles, pairs, settings.forgetting)
-    climates = Climates(cycles, scale)
+        climates = climates.adding(pairs, settings.forgetting)
     model = fit_model(lambda: map(climates.rows, passes()), design, patterns, settings.forgetting)
     return Blend(climates, model, scores)
 
 
 def update_blend(state: Blend, pairs: Pairs) -> Blend:
-    climates = replace(
-        state.climates, cycles=_add_cycles(state.climates.cycles, pairs, state.model.forgetting)
-    )
+    climates = state.climates.adding(pairs, state.model.forgetting)
     return Blend(climates, update_model(state.model, climates.rows(pairs)), state.scores)
 
 
@@ -117,9 +138,9 @@ def estimate(state: Blend, members: np.ndarray, days: np.ndarray) -> tuple[np.nd
     anomalies, gaps = map(
         np.array, zip(*(climates.anomalies(i, v, days) for i, v in enumerate(members, 1)), strict=True)
     )
-    variance = model.variance(model.missed)[:, None] * state.scores.inflation[:, None, None]
-    variance = variance + _stand_in(model, anomalies, gaps)
-    values = climates.cycles[0].at(days) + climates.scale[0] * model.predict(list(anomalies))
+    variance = model.variance(model.missed)[:, None] * state.scores.inflation[:, None]
+    variance = (variance + _stand_in(model, anomalies, gaps)) * state.scores.seasonal(days)
+    values = climates.at(0, days) + climates.scale[0] * model.predict(list(anomalies))
     known = climates.seen(0) & ~np.isnan(members).all(axis=0)
     return np.where(known, values, np.nan), np.where(known, climates.scale[0] * np.sqrt(variance), np.nan)
 
@@ -168,80 +189,68 @@ def _stand_in(model: Model, anomalies: np.ndarray, gaps: np.ndarray) -> np.ndarr
     return np.maximum(added, 0)
 
 
-def _add_cycles(states: list, pairs: Pairs, forgetting: float = 1.0) -> list[Cycles]:
-    """A member counts only where there is an observation, so that its bias is measured on the same steps."""
-    unobserved = np.isnan(pairs.values[0])
-    return [
-        add_cycles(state, np.where(unobserved, np.nan, values), pairs.days, forgetting)
-        for state, values in zip(states, pairs.values, strict=True)
-    ]
+def _noise(keys: np.ndarray) -> np.ndarray:
+    """Noise of unit variance that depends on the keys alone, and so not on how the steps are cut."""
+    return np.sqrt(12) * (1e6 * np.sin(keys) % 1 - 0.5)
 
 
-def _climates(terms: Terms, scale: np.ndarray, sample: Pairs, steps: int) -> Climates:
-    first = Pairs(sample.values[:, :, :steps], sample.days[:steps])
-    return Climates(_add_cycles([terms] * len(scale), first), scale)
+def _climates_of(sample: Pairs, terms: Terms) -> Climates:
+    """Measure the scales and slopes on the sample."""
+    zeros = np.zeros((*sample.values.shape[:2], 1, 1))
+    plain = Climates([], zeros, zeros).before(len(sample.days), sample, terms)
+    observed, scale, slope = sample.values[0] - plain.at(0, sample.days), zeros.copy(), zeros.copy()
+    for source, values in enumerate(sample.values):
+        anomalies = values - plain.cycles[source].at(sample.days)
+        scale[source] = scale_of(anomalies, values)
+        both = ~np.isnan(anomalies + observed)
+        shared, power = (
+            (each * observed).sum((1, 2), keepdims=True, where=both) for each in (anomalies, observed)
+        )
+        slope[source] = shared / (power + 1e-9 * scale[0] ** 2) if source else 0
+    return Climates([], scale, slope).before(len(sample.days), sample, terms)
 
 
 def _choose(
     sample: Pairs, year: float | None, laplacian: np.ndarray | None, settings: Settings
-) -> tuple[Terms, np.ndarray, Design]:
+) -> tuple[Terms, Climates, Design]:
     sources, variables, steps, cells = sample.values.shape
     folds = folds_of(steps)
     few = Pairs(sample.values[..., thinned((sources * variables, steps, cells))], sample.days)
 
-    def scale_for(terms: Terms) -> np.ndarray:
-        cycles = _add_cycles([terms] * sources, sample)
-        return np.array(
-            [scale_of(v - c.at(sample.days), v) for c, v in zip(cycles, sample.values, strict=True)]
-        )
-
     terms = possible_terms(sample.days[: folds[0].start], year, variables, settings.terms)
-    rough = scale_for(terms)
-    terms = choose_terms(
-        terms, lambda used, fold: _climates(used, rough, few, fold.start).rows(few), folds, 0.0
-    )
-    scale = scale_for(terms)
+    rough = _climates_of(few, terms)
+    terms = choose_terms(terms, lambda used, fold: rough.before(fold.start, few, used).rows(few), folds, 0.0)
+    climates = _climates_of(sample, terms)
     design = choose_local(
-        lambda fold: _climates(terms, scale, few, fold.start).rows(few), folds, [sources - 1]
+        lambda fold: climates.before(fold.start, few, terms).rows(few), folds, [sources - 1]
     )
 
     # ALTO tries the members that follow the observations best, then more of them.
-    early = _climates(terms, scale, few, folds[0].start).rows(few)[: folds[0].start]
+    early = climates.before(folds[0].start, few, terms).rows(few)[: folds[0].start]
     agreement = [np.square((member * early.target).sum(axis=1)).sum() for member in early.inputs]
     order = np.argsort(agreement)[::-1].tolist()
     depths = sorted({min(depth, sources - 1) for depth in (1, 2, 3, 4, 8, 16, 64)})
 
     def rows_for(fold: slice) -> Rows:
-        return _climates(terms, scale, sample, fold.start).rows(sample)
+        return climates.before(fold.start, sample, terms).rows(sample)
 
-    return terms, scale, choose_shared(rows_for, folds, design, order, depths, laplacian, settings)
+    return terms, climates, choose_shared(rows_for, folds, design, order, depths, laplacian, settings)
 
 
 def _validate(
-    sample: Pairs, terms: Terms, scale: np.ndarray, design: Design, laplacian: np.ndarray | None
-) -> Scores:
-    totals = np.zeros((5, sample.values.shape[1]))
-    for fold in folds_of(len(sample.days)):
-        climates = _climates(terms, scale, sample, fold.start)
-        before = climates.rows(sample)[: fold.start]
-        model = fit_rows(before, design, laplacian)
+    sample: Pairs, terms: Terms, whole: Climates, design: Design, laplacian: np.ndarray | None
+) -> Tally:
+    sources, variables, steps, _ = sample.values.shape
+    tally, flat = Tally(variables, 1), replace(terms, used=terms.used & (terms.orders == 0))
+    for fold in folds_of(steps):
+        climates, means = (whole.before(fold.start, sample, each) for each in (terms, flat))
+        model = fit_rows(climates.rows(sample)[: fold.start], design, laplacian)
         held, days = sample.values[:, :, fold], sample.days[fold]
-        values, error = estimate(Blend(climates, model, Scores(*np.ones((4, len(held[0]))))), held[1:], days)
-        means = _climates(replace(terms, used=terms.used & (terms.orders == 0)), scale, sample, fold.start)
-        departures = held[1:] - np.array([cycles.at(days) for cycles in means.cycles[1:]])
-        present = ~np.isnan(departures) & [
-            np.broadcast_to(means.seen(i), values.shape) for i in range(1, len(held))
-        ]
-        mean = means.cycles[0].at(days) + departures.sum(axis=0, where=present) / present.sum(axis=0).clip(1)
-        parts = [
-            held[0] - values,
-            held[0] - mean,
-            held[0] - climates.cycles[0].at(days),
-            error,
-            np.ones(mean.shape),
-        ]
-        totals += np.square(parts).sum(axis=(2, 3), where=~np.isnan(parts[0]))
-    missed, expected, count = totals[0], totals[3], totals[4]
-    inflation = np.divide(missed, expected, out=np.ones(missed.shape), where=expected > 0)
-    squared = totals[:3] / np.where(count > 0, count, np.nan)
-    return Scores(squared[0], squared[1], squared[2], np.clip(inflation, 0.25, 25))
+        values, error = estimate(Blend(climates, model, Scores.none(variables, 1)), held[1:], days)
+        departures = np.array(
+            [np.where(means.seen(i), held[i] - means.at(i, days), np.nan) for i in range(1, sources)]
+        )
+        mean = means.at(0, days) + np.nansum(departures, axis=0) / (~np.isnan(departures)).sum(axis=0).clip(1)
+        misses = [held[0] - each for each in (values, mean, climates.at(0, days))]
+        tally.add(0, days, ~np.isnan(misses[0]), misses, np.square(error))
+    return tally

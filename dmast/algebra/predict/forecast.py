@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dmast.algebra.predict.cycles import Cycles, Terms, add_cycles, possible_terms, scale_of
-from dmast.algebra.predict.local import DOUBTFUL, Rows
+from dmast.algebra.predict.local import Rows
 from dmast.algebra.predict.model import Design, Model, Patterns, fit_model, update_model
+from dmast.algebra.predict.scores import Scores, Tally, surprise
 from dmast.algebra.predict.selection import (
     FEWEST_STEPS,
     Settings,
@@ -23,6 +24,9 @@ from dmast.algebra.predict.selection import (
 LEADS = 12  # how far ahead validation scores
 _LAGS = (1, 2, 3, 6, 12)
 _CLIMATE_SAY = 0.2  # how much the cycles' own error counts in choosing them: it is that of a long lead
+_DOUBTFUL = 0.02  # the weight of an observation whose last lag had to be guessed: it counts if no other does
+_LATELY_STEPS = 20  # how long recent errors are remembered, and expected to last
+_WILDEST_STEP = 10.0
 _SCORED_VALUES = 150_000  # origins × series in each fold
 
 
@@ -80,17 +84,7 @@ class Past:
         observed = slab.error == 0
         follows = np.isin(slots[:, None] - np.arange(1, min(lags, 3) + 1), slots).all(axis=1, keepdims=True)
         sound = np.roll(observed, 1, axis=1) & follows
-        return Rows(inputs, anomalies, observed * np.where(sound, 1.0, DOUBTFUL))
-
-
-@dataclass(frozen=True)
-class Scores:
-    """Mean squared errors in rolling validation, (variables, leads), in the data's units; NaN if unscored."""
-
-    forecast: np.ndarray
-    persistence: np.ndarray
-    climatology: np.ndarray
-    inflation: np.ndarray  # the forecast's over what its model expected
+        return Rows(inputs, anomalies, observed * np.where(sound, 1.0, _DOUBTFUL))
 
 
 @dataclass(frozen=True)
@@ -99,9 +93,10 @@ class Forecast:
 
     tail: Slab
     past: Past
+    scores: Scores  # of dmast, persistence and climatology
+    lately: np.ndarray  # (variables, 1, 1): the recent one-step squared errors over those stated
     cycles: Cycles | None = None
     model: Model | None = None
-    scores: Scores | None = None
 
 
 def fit_forecast(
@@ -118,7 +113,8 @@ def fit_forecast(
     spacing = float(np.median(np.diff(days))) if len(days) > 1 else 1.0
     if len(days) < FEWEST_STEPS:
         tail = join(list(passes()))
-        return Forecast(tail, Past(spacing, *np.ones((2, len(tail.values), 1, 1))))
+        ones = np.ones((len(tail.values), 1, 1))
+        return Forecast(tail, Past(spacing, ones, ones), Scores.none(len(ones), LEADS), ones)
 
     sampled_days, pieces, state = days[-sampled_steps:], [], None
     folds = folds_of(len(sampled_days))
@@ -133,7 +129,7 @@ def fit_forecast(
     sample = join(pieces)[-sampled_steps:]
     del pieces, slab
     past, terms, design = _choose(sample, state.terms, spacing, laplacian, lags, settings)
-    scores = _validate(sample, past, terms, design, laplacian)
+    scores = _validate(sample, past, terms, design, laplacian).scores(year)
     target = past.rows(sample, add_cycles(terms, sample.values, sample.days), 1).target
     patterns = replace(patterns_for(design, target, laplacian), cells=cells)
     del sample, target
@@ -149,13 +145,25 @@ def update_forecast(state: Forecast, slab: Slab) -> Forecast:
     cycles = add_cycles(state.cycles, slab.values, slab.days, state.model.forgetting)
     joined, lags = join([state.tail, slab]), state.model.design.lags
     rows = state.past.rows(joined, cycles, lags)[len(state.tail.days) :]
-    return replace(state, tail=join([joined[-lags:]]), cycles=cycles, model=update_model(state.model, rows))
+    model, lately = update_model(state.model, rows), _lately(state, state.model, rows, slab.days)
+    return replace(state, tail=join([joined[-lags:]]), cycles=cycles, model=model, lately=lately)
+
+
+def _lately(state: Forecast, model: Model, rows: Rows, days: np.ndarray) -> np.ndarray:
+    """Fold in how the model, which has not seen these rows, does on them."""
+    variance = model.variance(model.missed)[:, None] * state.scores.inflation[:, :1, None]
+    found = surprise(rows.target - model.predict(rows.inputs), variance * state.scores.seasonal(days))
+    weight, lately = np.broadcast_to(rows.weight, found.shape), state.lately[:, 0, 0]
+    for total, count in zip((found * weight).sum(axis=2).T, weight.sum(axis=2).T, strict=True):
+        mean = np.minimum(total / np.maximum(count, 1e-12), _WILDEST_STEP)
+        lately = lately + np.minimum(count, 1) * (mean - lately) / _LATELY_STEPS
+    return lately[:, None, None]
 
 
 def predict_leads(state: Forecast, days: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The forecast and its error, each (variables, 1, cells), at the next steps, which fall on `days`."""
     tail, past, model = state.tail, state.past, state.model
-    if model is None or state.cycles is None or state.scores is None:
+    if model is None or state.cycles is None:
         moved = np.square(np.diff(tail.values, axis=1)).mean(axis=(1, 2), keepdims=True)
         for lead in range(1, len(days) + 1):
             error = np.sqrt(lead * moved + tail.error[:, -1:] ** 2)
@@ -164,12 +172,15 @@ def predict_leads(state: Forecast, days: np.ndarray) -> Iterator[tuple[np.ndarra
     anomalies, slots = (tail.values - state.cycles.at(tail.days)) / past.scale, past.slots(tail.days)
     inputs = [past.lagged(anomalies, slots, slots[-1:] - lag) for lag in range(model.design.lags)]
     inflation, widest = state.scores.inflation[:, :, None, None], np.zeros(1)
-    ahead = zip(days, _roll(model, inputs), _spread(model), strict=False)
+    # A calm spell narrows the errors less than a rough one widens them, since it may end at any step.
+    lately = np.maximum(state.lately, np.sqrt(np.maximum(state.lately, 0.25)))
+    ahead = zip(days[:, None], _roll(model, inputs), _spread(model), strict=False)
     for lead, (day, anomaly, (variance, response)) in enumerate(ahead):
         factor = inflation[:, lead] if lead < LEADS else np.maximum(inflation[:, -1], 1)
         variance = variance * factor * past.scale**2 + np.square(response * tail.error[:, -1:])
         widest = np.maximum(widest, variance)
-        yield state.cycles.at(np.array([day])) + past.scale * anomaly, np.sqrt(widest)
+        factor = state.scores.seasonal(day) * lately ** np.exp(-lead / _LATELY_STEPS)
+        yield state.cycles.at(day) + past.scale * anomaly, np.sqrt(widest * factor)
 
 
 def _roll(model: Model, inputs: list[np.ndarray]) -> Iterator[np.ndarray]:
@@ -203,7 +214,7 @@ def _fit(
     design: Design,
     patterns: Patterns,
     forgetting: float,
-    scores: Scores | None,
+    scores: Scores,
 ) -> Forecast:
     tail: list[Slab] = []
 
@@ -215,7 +226,7 @@ def _fit(
             yield past.rows(joined, cycles, design.lags)[-len(slab.days) :]
 
     model = fit_model(rows, design, patterns, forgetting)
-    return Forecast(tail[0], past, cycles, model, scores)
+    return Forecast(tail[0], past, scores, np.ones(past.scale.shape), cycles, model)
 
 
 def _cycles_before(fold: slice, terms: Terms, sample: Slab) -> Cycles:
@@ -258,11 +269,11 @@ def _choose(
     )
 
 
-def _validate(sample: Slab, past: Past, terms: Terms, design: Design, laplacian: np.ndarray | None) -> Scores:
+def _validate(sample: Slab, past: Past, terms: Terms, design: Design, laplacian: np.ndarray | None) -> Tally:
     """Forecast from origins all through each fold, with the model fitted on the steps before the fold."""
     variables, _, cells = sample.values.shape
     slots = past.slots(sample.days)
-    totals = np.zeros((5, variables, LEADS))
+    tally = Tally(variables, LEADS)
     for fold in folds_of(len(slots)):
         rows = past.rows(sample, _cycles_before(fold, terms, sample), design.lags)
         model = fit_rows(rows[: fold.start], design, laplacian)
@@ -274,14 +285,7 @@ def _validate(sample: Slab, past: Past, terms: Terms, design: Design, laplacian:
         for lead, anomaly, (variance, _) in ahead:
             index = np.minimum(np.searchsorted(slots, slots[firsts] + lead), len(slots) - 1)
             scored = (slots[index] == slots[firsts] + lead)[:, None] & (sample.error[:, index] == 0)
-            weight = np.broadcast_to(scored * origin.weight, anomaly.shape)
-            target = rows.target[:, index]
-            moved = (sample.values[:, index] - sample.values[:, firsts - 1]) / past.scale
-            parts = [np.square(target - anomaly), np.square(moved), np.square(target), variance, 1]
-            totals[:, :, lead] += [(weight * part).sum(axis=(1, 2)) for part in parts]
-    missed, expected, count = totals[0], totals[3], totals[4]
-    inflation = np.divide(missed, expected, out=np.ones(missed.shape), where=expected > 1e-12 * count)
-    for lead in range(1, LEADS):
-        inflation[:, lead] = np.where(count[:, lead] > 0, inflation[:, lead], inflation[:, lead - 1])
-    means = totals[:3] / np.where(count > 0, count, np.nan) * past.scale[..., 0] ** 2
-    return Scores(means[0], means[1], means[2], np.clip(inflation, 0.25, 25))
+            target, moved = rows.target[:, index], sample.values[:, index] - sample.values[:, firsts - 1]
+            misses = [past.scale * (target - anomaly), moved, past.scale * target]
+            tally.add(lead, sample.days[index], scored * origin.weight, misses, variance * past.scale**2)
+    return tally

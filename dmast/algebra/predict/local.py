@@ -6,7 +6,6 @@ import numpy as np
 
 from dmast.algebra.alto.regression import ages
 
-DOUBTFUL = 0.02  # the weight of an observation whose inputs had to be guessed: it counts if no other does
 _RIDGE = 1e-9  # relative: it only keeps inputs that are zero or the same from being singular
 
 
@@ -63,12 +62,16 @@ def add_local(sums: Local | None, rows: Rows, forgetting: float = 1.0) -> Local:
 def solve_local(sums: Local, pooling: float) -> np.ndarray:
     """Coefficients (variables, cells, inputs), as if each series had `pooling` more steps of a typical one.
 
-    Those steps are scaled to the series' own variance, so that quiet series keep their say.
+    Those steps are scaled to the series' own variance, so that quiet series keep their say. For the same
+    reason, what is typical does not follow a few series that are far larger than the rest, or have a spike.
     """
-    total = np.maximum(sums.count.sum(axis=1), 1e-12)
-    gram, cross = sums.gram.sum(axis=1) / total[:, None, None], sums.cross.sum(axis=1) / total[:, None]
+    power = np.trace(sums.gram, axis1=2, axis2=3)
+    own = power / np.maximum(sums.count, 1e-12)
+    loud = 10 * np.median(own, axis=1, keepdims=True) + 1e-6 * own.mean(axis=1, keepdims=True) + 1e-30
+    say = loud / np.maximum(own, loud) / np.maximum(sums.count.sum(axis=1, keepdims=True), 1e-12)
+    gram, cross = np.einsum("mp,mpij->mij", say, sums.gram), np.einsum("mp,mpi->mi", say, sums.cross)
     typical = np.trace(gram, axis1=1, axis2=2)[:, None] + 1e-30
-    size = (np.trace(sums.gram, axis1=2, axis2=3) / typical + 1e-3) / (sums.count + 1e-3)
+    size = (power / typical + 1e-3) / (sums.count + 1e-3)
     prior = pooling * size
     system = sums.gram + prior[..., None, None] * gram[:, None]
     diagonal = np.arange(gram.shape[1])

@@ -67,10 +67,19 @@ class Model:
         return predicted
 
     def variance(self, missed: np.ndarray) -> np.ndarray:
-        """Each series' mean of a sum of squares, with one step of its variable's mean added to steady it."""
+        """Each series' mean of a sum of squares, with one more step of what is typical to steady it.
+
+        The more the series of a variable differ beyond chance, the more that step is the series' own.
+        """
         count = self.local.count
-        pooled = missed.sum(axis=1, keepdims=True) / np.maximum(count.sum(axis=1, keepdims=True), 1e-12)
-        return (missed + pooled) / (count + 1)
+        own = missed / np.maximum(count, 1e-12)
+        varying = own > 1e-16 * own.max(axis=1, keepdims=True)
+        share = count * varying / np.maximum((count * varying).sum(axis=1, keepdims=True), 1e-12)
+        logs, chance = np.log(np.where(varying, own, 1)), 2 / np.maximum(count, 1e-12)
+        typical = (share * logs).sum(axis=1, keepdims=True)
+        spread = np.maximum((share * (np.square(logs - typical) - chance)).sum(axis=1, keepdims=True), 0)
+        step = np.exp(typical + varying * spread / (spread + chance) * (logs - typical))
+        return (missed + step * varying.any(axis=1, keepdims=True)) / (count + 1)
 
 
 def whitener(basis: np.ndarray, count: np.ndarray) -> np.ndarray:

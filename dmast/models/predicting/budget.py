@@ -15,6 +15,7 @@ from dmast.algebra.predict.selection import Settings
 from dmast.blocks.budget import PROCESS_BYTES, Memory, find_budget, format_memory
 from dmast.blocks.running import Progress
 from dmast.errors import DmastError
+from dmast.labels.overlay import source_chunks
 
 Item = TypeVar("Item")
 
@@ -70,9 +71,7 @@ class Job:
 
 def chunk_bytes(variable: xr.Variable) -> int:
     """What reading any part of the variable may decompress at once."""
-    stored = {dim: max(lengths) for dim, lengths in variable.chunksizes.items()}
-    stored = stored or variable.encoding.get("preferred_chunks", {})
-    return min(prod(stored.values()), variable.size) * variable.dtype.itemsize
+    return min(prod(source_chunks(variable).values()), variable.size) * variable.dtype.itemsize
 
 
 def sample_of(cells: int, steps: int, sources: int) -> tuple[np.ndarray, int]:

@@ -18,7 +18,14 @@ from dmast.models.predicting.budget import chunk_bytes
 from dmast.models.predicting.panel import Panel, numbered, only
 
 MEMBER = "member"
+_MEMBER_NAMES = (MEMBER, "member_id", "realization", "number", "ensemble", "ens", "model")
 _READ_VALUES = 2**21
+
+
+def member_dim(data: Data) -> str | None:
+    """The dimension along which some fields hold several members, under any of its usual names."""
+    dims = {str(dim) for name in data.fields for dim in data.dataset[name].dims}
+    return next((dim for name in _MEMBER_NAMES for dim in dims if dim.lower() == name), None)
 
 
 def open_members(members: Any, reading: Mapping[str, Any]) -> tuple[dict[Any, Data], bool]:
@@ -30,12 +37,14 @@ def open_members(members: Any, reading: Mapping[str, Any]) -> tuple[dict[Any, Da
     labelled = True
     for source in members if several else [members]:
         data = read(source, **reading)
-        names = [name for name in data.fields if MEMBER in data.dataset[name].dims]
-        if names:
-            labelled &= MEMBER in data.dataset.variables
-            for index, label in enumerate(data.dataset[MEMBER].values.tolist()):
-                one = data.dataset.isel({MEMBER: index}, drop=True)
+        if dim := member_dim(data):
+            names = [name for name in data.fields if dim in data.dataset[name].dims]
+            labelled &= dim in data.dataset.variables
+            for index, label in enumerate(data.dataset[dim].values.tolist()):
+                one = data.dataset.isel({dim: index}, drop=True)
                 opened.append((label, read(one, **{**reading, "variables": names, "time": data.time})))
+        elif several and MEMBER in data.dataset.coords and data.dataset[MEMBER].size == 1:
+            opened.append((data.dataset[MEMBER].item(), data))
         elif several:
             labelled = False
             named = isinstance(source, str | os.PathLike)
@@ -47,7 +56,7 @@ def open_members(members: Any, reading: Mapping[str, Any]) -> tuple[dict[Any, Da
             )
     labels = [label for label, _ in opened]
     if len(set(labels)) < len(labels) or len({type(label) for label in labels}) > 1:
-        labels = [f"{number}:{label}" for number, label in enumerate(labels, 1)]
+        labels, labelled = [f"{number}:{label}" for number, label in enumerate(labels, 1)], False
     if not labels:
         raise DmastError("the list of members is empty")
     return {label: data for label, (_, data) in zip(labels, opened, strict=True)}, labelled

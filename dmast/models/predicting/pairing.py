@@ -1,5 +1,6 @@
 """One panel of an `Ensemble`: its members beside its observations, step by step."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -84,7 +85,7 @@ def fit_pairing(
             f"{fewest_steps(count - 1)}; give a longer history"
         )
 
-    def passes() -> Any:
+    def passes() -> Iterator[Pairs]:
         return filter(lambda pairs: len(pairs.days), (_modelled(found, pairs) for pairs in raw()))
 
     cells, sampled_steps = sample_of(found.count, int(usable.sum()), count * panel.variables)
@@ -101,7 +102,8 @@ def advance_pairing(
     pairing: Pairing, sources: Sources, labels: list, year: float | None, job: Job, similarity: Any
 ) -> Pairing:
     panel, found, blend, kept = pairing.panel, pairing.survey, pairing.blend, pairing.kept
-    if kept is not None and len(pairing.learned) + len(sources.days) >= REGROWTH * pairing.chosen_at:
+    grown = len(pairing.learned) + len(sources.days) >= REGROWTH * pairing.chosen_at
+    if kept is not None and (grown or found.lacks(sources.read(slice(None))[0])):
         return fit_pairing(sources, labels, found.rules, year, job, similarity, pairing)
     learned, lengths = pairing.learned, lengths_for(sources, job)
     for pairs in Slabs(
@@ -134,7 +136,7 @@ def estimate_steps(pairing: Pairing, sources: Sources, labels: list, work: int, 
 def _survey(panel: Panel, labels: list, rules: Rules, raw: Slabs[Pairs]) -> tuple[Survey, np.ndarray]:
     usable, present = [], np.zeros(len(labels), bool)
 
-    def observations() -> Any:
+    def observations() -> Iterator[np.ndarray]:
         for pairs in raw():
             usable.append(_usable(pairs.values))
             _refuse_markers(panel, labels, pairs.values[1:])

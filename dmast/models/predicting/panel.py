@@ -16,6 +16,7 @@ from dmast.errors import DmastError
 from dmast.labels import Cube, Data, build_output
 from dmast.labels.align import Alignment, align
 from dmast.labels.axes import find_axis, on_globe
+from dmast.labels.fields import filled_fields
 from dmast.labels.overlay import Layer, Overlay
 from dmast.labels.times import to_days, year_length
 from dmast.models.predicting.checks import check_similarity
@@ -116,8 +117,9 @@ class Panel:
             like = self.like.variables[name]
             sizes = {**like.sizes, self.time: len(data.days)}
             layers = [Layer(new.variables[name], positions)] if name in data.fields else []
-            fields[name] = Overlay(layers, sizes, like.dtype).to_variable(like.attrs)
-            for key in companions(name) if layers and has_companions(new, name) else ():
+            attrs = layers[0].variable.attrs if layers else like.attrs
+            fields[name] = Overlay(layers, sizes, like.dtype).to_variable(attrs)
+            for key in companions(name) if layers and name in filled_fields(new) else ():
                 companion = new.variables[key]
                 overlay = Overlay([Layer(companion, positions)], sizes, companion.dtype)
                 fields[key] = overlay.to_variable(companion.attrs)
@@ -180,21 +182,12 @@ def companions(name: str) -> tuple[str, str]:
     return f"{name}_error", f"{name}_flag"
 
 
-def has_companions(dataset: xr.Dataset, name: str) -> bool:
-    """Whether the field is a result of dmast's fill."""
-    error, flag = companions(name)
-    meanings = dataset.variables[flag].attrs.get("flag_meanings", "") if flag in dataset.variables else None
-    return (
-        error in dataset.variables and meanings is not None and meanings.startswith("not_processed observed")
-    )
-
-
 def observed_part(panel: Panel, dataset: xr.Dataset) -> xr.Dataset:
     """The panel's fields, with gaps again wherever a fill has put values. Nothing is read."""
     fields = {}
     for name in panel.names:
         field = dataset.variables[name].copy(deep=False)
-        if has_companions(dataset, name):
+        if name in filled_fields(dataset):
             layer = Layer(field, {}, dataset.variables[companions(name)[1]])
             field = Overlay([layer], field.sizes, field.dtype).to_variable()
         field.attrs = panel.like[name].attrs

@@ -8,6 +8,7 @@ import xarray as xr
 
 from dmast.algebra.predict.cycles import Terms
 from dmast.algebra.predict.model import Design
+from dmast.algebra.predict.scores import Scores
 from dmast.models.predicting.panel import Panel
 
 
@@ -22,10 +23,9 @@ def choices_of(panel: Panel, design: Design, terms: Terms) -> dict[str, dict[str
     return {name: {"cycles": terms.describe(at)} | shared for name, at in panel.places().items()}
 
 
-def rmse_of(panel: Panel, seen: np.ndarray, squared: Mapping[str, np.ndarray]) -> xr.DataArray:
-    """Each field's RMSE by estimator, from mean squared errors of (variables,) or (variables, leads)."""
-    errors = np.stack(list(squared.values()), axis=1)
-    dims = ("level", "estimator", "lead")[: errors.ndim]
+def rmse_of(panel: Panel, seen: np.ndarray, scores: Scores, baseline: str) -> xr.DataArray:
+    """Each field's RMSE by estimator and lead."""
+    errors, dims = scores.squared.swapaxes(0, 1), ("level", "estimator", "lead")
     fields = [
         xr.DataArray(errors[at], dims=dims)
         .weighted(xr.DataArray(seen[at].sum(axis=1), dims="level"))
@@ -33,7 +33,7 @@ def rmse_of(panel: Panel, seen: np.ndarray, squared: Mapping[str, np.ndarray]) -
         for at in panel.places().values()
     ]
     rmse = xr.concat(fields, "variable") ** 0.5
-    return rmse.assign_coords(variable=panel.names, estimator=list(squared))
+    return rmse.assign_coords(variable=panel.names, estimator=["dmast", baseline, "climatology"])
 
 
 def scores_of(rmse: Sequence[xr.DataArray]) -> xr.Dataset:

@@ -13,10 +13,11 @@ from dmast.algebra.predict.forecast import Forecast, Slab, fit_forecast, update_
 from dmast.algebra.predict.selection import FEWEST_STEPS
 from dmast.errors import DmastError
 from dmast.labels import Data, Flag, read
+from dmast.labels.fields import filled_fields
 from dmast.labels.times import to_days
 from dmast.models.filler import Filler
 from dmast.models.predicting.budget import REGROWTH, Job, Lengths, Slabs, chunk_bytes, is_kept, sample_of
-from dmast.models.predicting.panel import Panel, companions, has_companions, observed_part
+from dmast.models.predicting.panel import Panel, companions, observed_part
 from dmast.models.predicting.survey import Rules, Survey, survey
 
 _CONTEXT_STEPS = 24  # before new steps, to fill their gaps from
@@ -73,10 +74,11 @@ def advance_stream(stream: Stream, data: Data, job: Job, lags: int | None, simil
     first = int(np.searchsorted(data.days, forecast.tail.days[-1] + 1e-3 * min(forecast.past.spacing, 1)))
     if first == len(data.days):
         return stream
+    _check_spacing(data.days[first:], forecast)
     new = new.isel({panel.time: slice(first, None)})
     steps = stream.steps + new.sizes[panel.time]
     if recent.sizes[panel.time] == stream.steps and (
-        steps >= REGROWTH * stream.chosen_at or not forecast.model
+        steps >= REGROWTH * stream.chosen_at or not forecast.model or stream.survey.lacks(panel.stack(new))
     ):
         both = read([recent, observed_part(panel, new)], **_reading(panel))
         return fit_stream(panel, both, stream.survey.rules, job, lags, similarity)
@@ -87,6 +89,15 @@ def advance_stream(stream: Stream, data: Data, job: Job, lags: int | None, simil
         part = new.isel({panel.time: slice(start, start + length)})
         stream = _advance(stream, part.compute(scheduler="synchronous"), job, lags)
     return stream
+
+
+def _check_spacing(days: np.ndarray, forecast: Forecast) -> None:
+    """A new step counts as at least one of the model's, which is wrong for a run of much shorter ones."""
+    if forecast.model and len(days) >= FEWEST_STEPS and 3 * np.median(np.diff(days)) < forecast.past.spacing:
+        raise DmastError(
+            f"the new steps are {np.median(np.diff(days)):.3g} days apart, and the model's "
+            f"{forecast.past.spacing:.3g}; resample them, or fit again"
+        )
 
 
 def _advance(stream: Stream, new: xr.Dataset, job: Job, lags: int | None) -> Stream:
@@ -141,7 +152,7 @@ def _slabs(panel: Panel, found: Survey, dataset: xr.Dataset, job: Job, lags: int
         error = np.where((flag == Flag.OBSERVED) & seen, 0, np.fmax(error, np.finfo(np.float32).tiny))
         return Slab(values, error, days)
 
-    suffixes = ["", *companions("")] if all(has_companions(dataset, name) for name in panel.names) else [""]
+    suffixes = ["", *companions("")] if set(panel.names) <= set(filled_fields(dataset)) else [""]
     lengths, days = _plan(panel, dataset, job, lags, len(suffixes)), to_days(dataset[panel.time])
     return Slabs(lambda at: [panel.stack(dataset, at, s) for s in suffixes], cut, days, lengths, job.progress)
 

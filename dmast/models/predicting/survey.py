@@ -9,13 +9,14 @@ import numpy as np
 from dmast.blocks.census import Census, Extremes
 from dmast.errors import DmastError
 from dmast.labels import Data
+from dmast.labels.limits import physical_limits
 from dmast.models.filling.counting import refuse_marker
 from dmast.models.predicting.panel import Panel
 
 
 @dataclass(frozen=True, eq=False)
 class Rules:
-    """What the input declares, and the user's mask."""
+    """The limits that the metadata imply, and the user's mask."""
 
     valid: np.ndarray  # (fields, 2): the ranges
     allowed: np.ndarray  # bool (variables, cells)
@@ -31,8 +32,11 @@ class Rules:
         for name, at in panel.places().items():
             if (mask := cubes[name].mask) is not None:
                 allowed[at] = mask.reshape(len(mask), -1)
+        declared = {
+            name: valid for cube in data.cubes for name, valid in zip(cube.names, cube.valid, strict=True)
+        }
         return cls(
-            np.array([cubes[name].valid[cubes[name].names.index(name)] for name in panel.names]), allowed
+            np.array([physical_limits(panel.like[n].attrs, declared[n]) for n in panel.names]), allowed
         )
 
 
@@ -51,6 +55,10 @@ class Survey:
     @property
     def count(self) -> int:
         return int(self.seen.any(axis=0).sum())
+
+    def lacks(self, values: np.ndarray) -> bool:
+        """Whether these values, of (variables, steps, cells), begin a series that is not modelled."""
+        return bool((~np.isnan(values).all(axis=1) & self.rules.allowed & ~self.seen).any())
 
     def including(self, panel: Panel, values: np.ndarray) -> "Survey":
         """The same series, with limits that allow for these values too."""
