@@ -44,6 +44,14 @@ def test_components_that_resemble_each_other_take_few_iterations():
     assert dense.gap_error(model.transform(data), truth, data) < 0.003
 
 
+@pytest.mark.parametrize(("shape", "true", "missing"), [((6, 5), 1, 0.2), ((40, 30), 3, 0.5)])
+def test_a_rank_that_could_match_every_observation_does_no_harm(shape, true, missing):
+    truth, data = dense.planted(shape, true, missing=missing)
+    model = MAST(30).fit(data)
+    assert model.rank_ == true
+    assert dense.gap_error(model.transform(data), truth, data) < 0.02
+
+
 def test_spare_components_do_not_fit_noise():
     truth, data = dense.planted((30, 25, 20), 3, noise=0.3)
     model = MAST(12).fit(data)
@@ -263,3 +271,19 @@ def test_tmast_finds_a_slice_by_its_date_and_learns_it_only_once():
         model.partial_fit(data[2])
     with pytest.raises(DmastError, match="not among the 6"):
         model.transform(data[2], step=6)
+
+
+def test_tmast_does_not_take_an_earlier_slice_for_the_newest():
+    truth, data = (labelled(each).rename(time="week") for each in dense.planted((3, 12, 10), 1))
+    data = data.assign_coords(week=[7, 8, 9], depth=5)
+    model = TMAST(1).fit(list(data))
+    assert dense.gap_error(model.transform(data[2]), truth[2].values, data[2].values) < 0.02
+    with pytest.raises(DmastError, match="has week = 7 and the newest has 9"):
+        model.transform(data[0])
+
+
+def test_a_model_of_stacked_cells_is_saved_with_their_labels(tmp_path):
+    data = labelled(dense.planted((12, 6, 4), 1, missing=0.2)[1]).stack(cell=["lat", "site"])
+    model = MAST(1).fit(data)
+    model.save(tmp_path)
+    xr.testing.assert_identical(dmast.load(tmp_path).transform(data[:, ::-1]), model.transform(data[:, ::-1]))

@@ -154,7 +154,7 @@ def test_the_fast_iteration_ends_where_the_papers_loss_is_flat(old, shape):
     block = truth[dense.box(old)].astype(np.float32)
     past = [f.astype(float) for f in sweep_block(block, start_block(block, 2), sweeps=30)]
     start = [np.vstack([f, rng.random((size - len(f), 2))]) for f, size in zip(past, shape, strict=True)]
-    options = {"penalty": 0.2, "tolerance": 1e-9, "max_iter": 300, "rng": rng}
+    options = {"rank": 2, "penalty": 0.2, "tolerance": 1e-9, "max_iter": 300, "rng": rng}
     found = solve(theta, Tally.of(theta), start, corner(past, 0.6), **options).factors
 
     def steepest(f, alpha):

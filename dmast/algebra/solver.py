@@ -13,21 +13,34 @@ from dmast.algebra.admm import Solution, nuclear_norm
 from dmast.algebra.history import Anchor
 from dmast.algebra.kernel import Factors
 from dmast.algebra.newton import Newton
-from dmast.algebra.start import balanced, component_norms, leading_components, pruned, without_near_duplicate
+from dmast.algebra.start import (
+    balanced,
+    component_norms,
+    from_data,
+    leading_components,
+    pruned,
+    without_near_duplicate,
+)
 from dmast.algebra.theta import Tally, Theta, gather, residual_sums
 
 # Relative changes of the loss: at which α may fall and components go, and at which new ones are sought.
 _SLOW, _SETTLED = 1e-2, 1e-3
 # The least α that removes a component of norm s is this × share × s^(2 − 1/N), within 10% for N = 2 or 3.
 _REMOVES = 0.35
+# With no history, the factors' entries as a share of the observations: at the start, and at most. Any nearer
+# to 1, they could match every observation and say nothing about the gaps.
+_FIRST_FREEDOM, _MOST_FREEDOM = 0.4, 0.7
+# With no history, a component that explains this share of the misfit is never taken for noise.
+_TELLING = 0.2
 
 
 def solve(
     theta: Theta,
     tally: Tally,
-    start: Factors,
+    start: Factors | None,
     history: Anchor | None,
     *,
+    rank: int,
     penalty: float | None,
     tolerance: float,
     max_iter: int,
@@ -36,13 +49,17 @@ def solve(
 ) -> Solution:
     """Minimise the loss on Θ plus `history`, until it changes by under `tolerance` twice in a row.
 
-    The rank of `start` is an upper bound. Components that add no more than noise would are dropped, and
-    whenever the loss settles with room to spare, what is left above the noise becomes new components.
+    With no `start`, it starts from the data. `rank` is an upper bound. Components that add no more than noise
+    would are dropped, and whenever the loss settles with room to spare, what is left above the noise becomes
+    new components.
 
     `penalty` is α in the data's units. With None, α falls in stages to the level of the noise. `misfit`,
     the RMS misfit of the step before, bounds that level while new rows are still far from their data.
     """
-    descent = _Descent(theta, tally, start, history, penalty, max_iter, misfit)
+    if start is None:
+        start = from_data(theta, _affordable(rank, tally, _FIRST_FREEDOM), tally.mean, rng)
+    most = _affordable(rank, tally, _MOST_FREEDOM) if history is None else rank
+    descent = _Descent(theta, tally, start, history, most, penalty, max_iter, misfit)
     settled = max(tolerance, _SETTLED)
     state = descent.run(descent.first(start), settled)
     while (more := descent.grown(state, settled, rng)) and descent.beats(more, state):
@@ -50,9 +67,17 @@ def solve(
     while (fewer := descent.thinned(state, settled)) and not descent.beats(state, fewer):
         state = fewer
     state = descent.run(state, tolerance)
-    factors = [np.pad(f, ((0, 0), (0, descent.rank - state.point.rank))) for f in state.point.factors]
+    factors = [np.pad(f, ((0, 0), (0, rank - state.point.rank))) for f in state.point.factors]
     rms = math.sqrt(state.point.squares / tally.count)
     return Solution(factors, descent.iterations, state.change, state.change < tolerance, rms)
+
+
+def _affordable(rank: int, tally: Tally, freedom: float) -> int:
+    """`rank`, or as many components as the observations pin down. With no gaps among them, any number do."""
+    rows = [np.count_nonzero(count) for count in tally.counts]
+    if tally.count == math.prod(map(float, rows)):
+        return rank
+    return int(np.clip(freedom * tally.count / (sum(rows) - len(rows) + 1), 1, rank))
 
 
 @dataclass(frozen=True)
@@ -92,17 +117,21 @@ class _Descent:
         tally: Tally,
         start: Factors,
         history: Anchor | None,
+        rank: int,
         penalty: float | None,
         max_iter: int,
         misfit: float,
     ) -> None:
-        self.iterations, self.rank = 0, start[0].shape[1]
+        self.iterations, self._rank = 0, rank
         self._theta, self._tally, self._fixed_penalty, self._max_iter = theta, tally, penalty, max_iter
         self._usual_squares = misfit**2 * tally.count
         self._newton = Newton(start, theta.old, tally, history)
         # Changes are relative to the loss plus this, so that an exact fit ends before rounding takes over.
         remembered = 0.0 if self._newton.history is None else self._newton.history.size
         self._floor = (1e-5 * tally.deviation**2 * tally.count + 1e-10 * (tally.squares + remembered)) or 1.0
+        self._reach = sum(math.sqrt(np.count_nonzero(count)) for count in tally.counts)
+        if history is None:
+            self._reach = min(self._reach, math.sqrt(_TELLING * tally.count))
 
     def first(self, start: Factors) -> _State:
         point = self._evaluate(start)
@@ -117,10 +146,11 @@ class _Descent:
     def grown(self, state: _State, tolerance: float, rng: np.random.Generator) -> _State | None:
         """Run again with a few of the residual's components that stand above the noise, if there is room."""
         point = state.point
-        room = min(self.rank - int(np.count_nonzero(component_norms(point.factors))), max(self.rank // 4, 2))
-        if not room or point.squares < self._floor or self.iterations == self._max_iter:
+        spare = self._rank - int(np.count_nonzero(component_norms(point.factors)))
+        room = min(spare, max(self._rank // 4, 2))
+        if room <= 0 or point.squares < self._floor or self.iterations == self._max_iter:
             return None
-        found = leading_components(self._theta, self.rank, point.factors, rng, rounds=4)
+        found = leading_components(self._theta, self._rank, point.factors, rng, rounds=4)
         found[0] /= self._tally.share
         found = pruned(found, self.noise(point.squares))
         norms = component_norms(found)
@@ -144,8 +174,7 @@ class _Descent:
 
     def noise(self, squares: float) -> float:
         """The norm of the largest component that a fit would find in this misfit if it were white noise."""
-        reach = sum(math.sqrt(np.count_nonzero(count)) for count in self._tally.counts)
-        return reach * math.sqrt(max(squares, self._floor / 10) / self._tally.size) / self._tally.share
+        return self._reach * math.sqrt(max(squares, self._floor / 10) / self._tally.size) / self._tally.share
 
     def _penalty_for(self, squares: float) -> float:
         """α: the caller's, or the one for this misfit. Θ bears its own share; earlier steps bore the rest."""

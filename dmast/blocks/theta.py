@@ -24,10 +24,10 @@ from dmast.errors import DmastError
 Piece = tuple[tuple[int, ...], np.ndarray | da.Array]
 
 #: Small chunks are merged into blocks of a size in this range, so that a task is worth its scheduling.
-BLOCK_VALUES = (1 << 20, 1 << 24)
+BLOCK_VALUES = (1 << 20, 1 << 26)
 _FAN_IN = 8
 _COPIES_OF_A_BLOCK = 4  # as stored, decoded, merged, and in float32
-_COPIES_OF_THE_FACTORS = 20  # iterates, gradients, ADMM's state, and sums on their way
+_COPIES_OF_THE_FACTORS = 24  # iterates, gradients, search directions, ADMM's state, and sums on their way
 
 
 def open_theta(

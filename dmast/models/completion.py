@@ -13,7 +13,7 @@ from dmast.algebra.admm import Solution
 from dmast.algebra.history import Anchor
 from dmast.algebra.paper import solve_as_published, uniform_start
 from dmast.algebra.solver import solve
-from dmast.algebra.start import extended, from_data
+from dmast.algebra.start import extended
 from dmast.algebra.theta import Tally, Theta
 from dmast.blocks.budget import Memory, parse_memory
 from dmast.blocks.theta import Piece, open_theta
@@ -120,12 +120,8 @@ class Completion(Estimator):
         limits["penalty"] = None if self.penalty is None else self.penalty * scale ** (2 - 1 / order)
         if history is not None:
             history, limits["misfit"] = replace(history, seen=self.seen_), self.misfit_
-        start = (
-            from_data(theta, self.rank, tally.mean, rng)
-            if start is None
-            else extended(start, theta.shape, history)
-        )
-        return solve(theta, tally, start, history, rng=rng, **limits)
+        start = None if start is None else extended(start, theta.shape, history)
+        return solve(theta, tally, start, history, rank=self.rank, rng=rng, **limits)
 
     def _keep(self, solution: Solution, seen: list[np.ndarray], modes: Sequence[Mode]) -> None:
         self.factors_, self.seen_ = solution.factors, seen

@@ -50,11 +50,6 @@ class Estimator:
         if not self._is_fitted():
             raise DmastError(f"this {type(self).__name__} is not fitted yet: call fit or partial_fit first")
 
-    def _forget(self) -> None:
-        """Drop all learned state, as `fit` does before it starts."""
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
-
     def _summary(self) -> str:
         """A few words on what has been learned, for the repr."""
         return "fitted"

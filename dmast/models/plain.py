@@ -96,8 +96,12 @@ def restore(node: Any, arrays: list[np.ndarray]) -> Any:
         case "dates":
             return _restore_dates(value, node["calendar"], node["has_year_zero"])
         case "items":
-            items = np.char.encode(value, "latin-1") if node["kind"] == "S" else value
-            return np.array(items, dtype=node["kind"]).reshape(node["shape"])
+            items = np.fromiter(value, object).reshape(node["shape"])
+            return (
+                np.char.encode(items.astype(str), "latin-1")
+                if node["kind"] == "S"
+                else items.astype(node["kind"])
+            )
         case "Variable":
             return xr.Variable(*value)
         case "DataArray":

@@ -18,6 +18,7 @@ from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore
 
 from dmast.errors import DmastError
+from dmast.labels.redact import redact, refuse_s3_keys
 from dmast.models.plain import flatten, restore
 
 FORMAT_VERSION = 1
@@ -52,11 +53,9 @@ def write_state(
 
 
 def read_state(target: Target, storage_options: dict[str, Any] | None = None) -> tuple[str, dict[str, Any]]:
-    """Return the class name and the state saved at `target`, or in its subgroup `model`."""
-    store = _open_store(target, storage_options).with_read_only(True)
-    root = _model_group(store, "")
-    if root is None:
-        root = _model_group(store, "model")
+    """Return the class name and the state saved at `target`."""
+    store = _open_store(target, storage_options)
+    root = _model_group(store)
     if root is None:
         raise DmastError(f"{_name(store)} holds no dmast model: give a path that `save` wrote")
     described = _description(root)
@@ -75,6 +74,7 @@ def _open_store(target: Target, storage_options: dict[str, Any] | None) -> Store
         return target
     path = os.fspath(target)
     if "://" in path:
+        refuse_s3_keys(path)
         return FsspecStore.from_url(path, storage_options=storage_options)
     return LocalStore(os.path.expanduser(path))
 
@@ -82,7 +82,7 @@ def _open_store(target: Target, storage_options: dict[str, Any] | None) -> Store
 def _name(store: Store) -> str:
     """Name a store without its URL's credentials or query."""
     if isinstance(store, FsspecStore):
-        return store.path.rpartition("@")[2].partition("?")[0]
+        return redact(store.fs.unstrip_protocol(store.path))
     return str(store.root if isinstance(store, LocalStore) else store)
 
 
@@ -93,9 +93,9 @@ def _entries(store: Store) -> list[str]:
     return sync(listed())
 
 
-def _model_group(store: Store, path: str) -> zarr.Group | None:
+def _model_group(store: Store) -> zarr.Group | None:
     try:
-        group = zarr.open_group(store.with_read_only(True), mode="r", path=path, use_consolidated=False)
+        group = zarr.open_group(store.with_read_only(True), mode="r", use_consolidated=False)
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
     return group if isinstance(group.attrs.get(MODEL_ATTRIBUTE), dict) else None
@@ -114,7 +114,7 @@ def _description(group: zarr.Group) -> dict[str, Any]:
 
 def _claim(store: Store) -> zarr.Group:
     """Open the model at `store` for writing, or mark an empty place as a model that is not saved yet."""
-    earlier = _model_group(store, "")
+    earlier = _model_group(store)
     if earlier is not None:
         _description(earlier)
         return zarr.open_group(store, mode="r+", use_consolidated=False)

@@ -27,9 +27,12 @@ class TMAST(Completion):
     ----------
     rungs_
         For each extent that slices have had, the tensor's shape at the last of them.
+    newest_
+        The newest slice's scalar coordinates as text, by which `transform` tells it from an earlier one.
     """
 
     rungs_: np.ndarray
+    newest_: dict[str, str]
 
     def fit(self, slices: Any) -> Self:
         """Learn afresh from a list of slices in turn, or at once from an array that has time as a mode."""
@@ -61,6 +64,8 @@ class TMAST(Completion):
         if step is None and tensor.modes[0].labels is not None and self.labels_[0] is not None:
             factors = [self._rows(tensor.modes[0], 0, count)]
         else:
+            if step is None:
+                self._require_newest(data)
             first = steps - count if step is None else step + steps if step < 0 else step
             if not 0 <= first <= steps - count:
                 raise DmastError(f"steps {first} to {first + count - 1} are not among the {steps} learned")
@@ -70,6 +75,14 @@ class TMAST(Completion):
         if isinstance(data, xr.DataArray):
             return filled if filled.ndim == data.ndim else filled.isel({filled.dims[0]: 0})
         return filled if filled.ndim == as_array(data).ndim else filled[0]
+
+    def _require_newest(self, data: Any) -> None:
+        for name, value in _scalars(data).items():
+            if self.newest_.get(name, value) != value:
+                raise DmastError(
+                    f"this slice has {name} = {value} and the newest has {self.newest_[name]}; pass step=, "
+                    "or name the coordinate 'time' in every slice"
+                )
 
     def _with_time(self, data: Any) -> Any:
         if not self._is_fitted():
@@ -91,6 +104,7 @@ class TMAST(Completion):
         piece = (steps, *(0 for _ in extent)), tensor.part((slice(None),))
         self._learn([piece], [time, *tensor.modes[1:]], shape, (steps, *extent), history)
         self.rungs_ = np.array([*(rung for rung in rungs if tuple(rung[1:]) != extent), shape])
+        self.newest_ = _scalars(stacked)
 
     def _later(self, new: Mode) -> Mode:
         """The time mode with the new slices added. It keeps labels only while every slice has one."""
@@ -114,6 +128,11 @@ def _stacked(data: Any, one: bool, name: Any = None) -> Any:
     if one:
         return data.expand_dims("time" if name is None else name)
     return data.transpose(name, ...) if name in data.dims else data
+
+
+def _scalars(data: Any) -> dict[str, str]:
+    coordinates = data.coords.items() if isinstance(data, xr.DataArray) else ()
+    return {str(name): str(each.to_numpy()) for name, each in coordinates if not each.ndim}
 
 
 def _time_of(data: xr.DataArray) -> Any:
