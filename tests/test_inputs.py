@@ -1,5 +1,7 @@
 """Each kind of input that users bring, through a whole fill."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -244,6 +246,48 @@ def test_a_truncated_file_is_refused(tmp_path, capsys, kind):
     path.write_bytes(path.read_bytes()[:-200])
     line = refusal(tmp_path, capsys, path)
     assert "cut.nc" in line and "truncated" in line
+
+
+@pytest.mark.parametrize("command", ["validate", "forecast", "ensemble", "update"])
+def test_every_command_reads_awkward_files_like_a_clean_one(tmp_path, capsys, monkeypatch, command):
+    """Shuffled files of four days with transposed axes, an invalid value, a marker and a repeated day."""
+    monkeypatch.chdir(tmp_path)
+    GAPPY.to_netcdf("clean.nc")
+    TRUTH.to_netcdf("member.nc")
+    junk = np.resize(np.float32([np.inf, 9.96921e36, 41, 0]), GAPPY.shape)
+    dirty = GAPPY.fillna(junk).assign_attrs(valid_max=np.float32(40)).transpose("lon", "time", "lat")
+    for name, start in zip("cadb", range(0, 16, 4), strict=True):
+        dirty.isel(time=slice(start, start + 5)).to_netcdf(f"dirty_{name}.nc", format="NETCDF3_CLASSIC")
+    results = []
+    for source, out in (("clean.nc", "a.zarr"), ("dirty_*.nc", "b.zarr")):
+        if command == "update":
+            dmast.fill(GAPPY[:10], to=out, rank=1, residual=False)
+        arguments = {
+            "validate": [source, "--rank", 1, "--no-residual"],
+            "forecast": [source, "-o", out, "--rank", 0, "--lags", 1],
+            "ensemble": ["member.nc", "--observed", source, "-o", out, "--rank", 0],
+            "update": [out, source],
+        }
+        assert run([command, *arguments[command], "--missing", 0]) == 0
+        results.append(capsys.readouterr().out if command == "validate" else xr.load_dataset(out).sst)
+    if command == "validate":
+        assert results[0] == results[1]
+    else:
+        xr.testing.assert_allclose(results[0], results[1].transpose(*results[0].dims))
+
+
+@pytest.mark.parametrize("command", ["validate", "forecast", "ensemble"])
+@pytest.mark.parametrize(
+    ("source", "cause"), [(GAPPY * np.nan, "valid|observ"), (GAPPY.fillna(-9999), "-9999.*--missing")]
+)
+def test_every_command_refuses_no_values_and_an_undeclared_marker(tmp_path, capsys, command, source, cause):
+    source.to_netcdf(path := tmp_path / "in.nc")
+    TRUTH.to_netcdf(member := tmp_path / "member.nc")
+    arguments = [member, "--observed", path] if command == "ensemble" else [path]
+    assert run([command, *arguments, *(["-o", tmp_path / "out.nc"] if command != "validate" else [])]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert re.search(cause, line)
+    assert set(tmp_path.iterdir()) == {path, member}
 
 
 def test_nothing_valid_an_unknown_variable_and_no_file_are_refused(tmp_path, capsys):

@@ -1,6 +1,8 @@
 """What `read` makes of awkward input. `test_inputs.py` takes the same kinds of input through a fill."""
 
 import pickle
+import subprocess
+import sys
 
 import dask
 import fsspec
@@ -17,7 +19,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from dmast.errors import DmastError
 from dmast.labels import history_line, read
 from dmast.labels.classic import classic_size
-from dmast.labels.times import duration_days
+from dmast.labels.times import duration_days, parse_time
 
 
 def field(steps=6, rows=4, columns=5):
@@ -104,15 +106,18 @@ def test_clean_memory_is_not_copied_and_dask_is_not_computed():
     assert (cube.backing, cube.chunks) == ("dask", (6, 1, 1, 2, 3))
 
 
-@pytest.mark.parametrize("dating", ["dimension", "scalar", "attribute"])
+@pytest.mark.parametrize("dating", ["dimension", "scalar", "beside", "attribute"])
 def test_daily_files_are_read_lazily_and_left_closed(tmp_path, dating):
     source = field()
     for name, step in zip("fcadbe", range(6), strict=True):
         day = source.isel(time=[step] if dating == "dimension" else step).to_dataset()
         day["palette"] = ("rgb", "colour"), np.zeros((3, 2), "uint8")
+        if dating == "beside":
+            day = day.drop_vars("time").assign_coords(time=source.time[[step]])
         if dating == "attribute":
             day = day.drop_vars("time").assign_attrs(time_coverage_start=f"2020-01-0{step + 1}T00:00:00Z")
         day.isel(lat=slice(None, None, -1 if step == 3 else 1)).to_netcdf(tmp_path / f"{name}.nc")
+    (tmp_path / "._a.nc").write_text("left by macOS")
     data = read(str(tmp_path / "*.nc"))
     cube = pickle.loads(pickle.dumps(data.cubes[0]))
     assert (data.fields, cube.backing, cube.chunks) == (("sst",), "file", (1, 1, 1, 4, 5))
@@ -182,6 +187,18 @@ def test_urls_and_their_globs_are_read(tmp_path, suffix):
         (("time", [0, 36], {"units": "hours since 0000-01-01"}), [0, 1.5], 365.2425),
         (("time", [0, 12], {"units": "months since 1960-01-01"}), [0, 365.2425], 365.2425),
         (["1970-01-02", "1970-02-01"], [1, 31], 365.2425),
+        (["1970-01-02T06:00+06:00", "1970-01-03T00:00Z"], [1, 2], 365.2425),
+        ([b"1970-01-02_00:00:00", b"1970-01-02_06:00:00"], [1, 1.25], 365.2425),
+        ([19700131, 19700201], [30, 31], 365.2425),
+        ([197012, 197101], [334, 365], 365.2425),
+        (
+            ("time", [19700230.5, 19700301], {"units": "day as %Y%m%d.%f", "calendar": "360_day"}),
+            [59.5, 60],
+            360,
+        ),
+        ([19700131, 19700132], [19700131, 19700132], None),
+        (("time", [0, 6], {"units": "hours"}), [0, 0.25], None),
+        (pd.to_timedelta([0, 6], "h"), [0, 0.25], None),
         ([3, 7.5], [3, 7.5], None),
     ],
 )
@@ -206,6 +223,99 @@ def test_a_record_counter_gives_way_to_dates():
         time=("time", np.zeros(6), {"axis": "T"}), centre=("time", source.time.data)
     )
     assert_array_equal(read(counted).days, 18262 + np.arange(6))
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_bounds_of_scalar_times_are_joined_also_past_2262(tmp_path):
+    edges = xr.date_range("2300-01-01", periods=3, use_cftime=True).values
+    source = field(2).assign_coords(time=("time", edges[:2], {"bounds": "time_bnds"})).to_dataset()
+    source["time_bnds"] = ("time", "nv"), np.c_[edges[:2], edges[1:]]
+    source.time.encoding["units"] = "days since 2300-01-01"
+    for step in range(2):
+        source.isel(time=step).to_netcdf(tmp_path / f"{step}.nc")
+    xr.testing.assert_equal(read(tmp_path).dataset, source)
+
+
+def test_text_dates_beside_a_bare_dimension():
+    dates = field().time.dt.strftime("%Y-%m-%d_%H:%M:%S").values.astype("S")
+    wrf = field().drop_vars("time").rename(time="Time").to_dataset().assign(Times=("Time", dates))
+    assert_array_equal(read(wrf).dataset.Times, field().time)
+
+
+@pytest.mark.parametrize("lost", [np.nan, 9.96921e36])
+def test_missing_labels_of_time_are_counted(lost):
+    with pytest.raises(DmastError, match="1 of 2 labels of 'time' are missing"):
+        read(field(2).assign_coords(time=("time", [0, lost], {"units": "days since 2020-01-01"})))
+
+
+def test_a_second_time_axis_is_pointed_out_or_follows_from_the_variable():
+    source = xr.Dataset({"sst": field(), "air": field()[::2].rename(time="time1")})
+    with pytest.warns(UserWarning, match="air runs along 'time1'.*--time time1"):
+        assert read(source).fields == ("sst",)
+    assert read(source, variables="air").time == "time1"
+    run = field().rename(time="step").assign_coords(step=pd.to_timedelta(range(6), "h"), time=field().time[0])
+    with pytest.warns(UserWarning, match="--time step"):
+        read(run)
+
+
+def test_each_field_of_a_staggered_grid_is_joined_and_a_mask_may_come_with_each_day():
+    source = xr.Dataset({"sst": field(), "u": field()[..., 1:].rename(lon="lon_u")})
+    source["mask"] = source.lat > 31 + 0 * source.lon
+    days = [source.isel(time=step) for step in range(6)]
+    xr.testing.assert_equal(read(days).dataset.u, source.u)
+    assert_array_equal(read(days, variables="sst", mask="mask").cubes[0].mask[0], source.mask)
+    with pytest.raises(DmastError, match="the mask changes along time"):
+        read(source.sst, mask=source.sst > 15)
+    with pytest.raises(DmastError, match="input 2 holds sst with no date"):
+        read([days[0], days[1].drop_vars("time")])
+
+
+def test_groups_are_flattened_unless_they_hold_the_same_names(tmp_path):
+    source, path = field().to_dataset(), tmp_path / "groups.nc"
+    source.coords.to_dataset().to_netcdf(path)
+    source.drop_vars(source.coords).to_netcdf(path, mode="a", group="data/day")
+    source.to_netcdf(other := tmp_path / "clash.nc", group="day")
+    source.to_netcdf(other, mode="a", group="night")
+    xr.testing.assert_equal(read(path).dataset, source)
+    with pytest.raises(DmastError, match="groups /day and /night both hold sst"):
+        read(other)
+
+
+@pytest.mark.parametrize("name", ["é 海[1]*?#%20.nc", "a::b.nc", "é[1]#?.zarr"])
+def test_a_path_that_exists_is_taken_literally(tmp_path, name):
+    write = field().to_netcdf if name.endswith(".nc") else field().to_zarr
+    write(tmp_path / name, **({} if name.endswith(".nc") else {"zarr_format": 2}))
+    xr.testing.assert_equal(read(tmp_path / name).dataset.sst, field())
+
+
+def test_a_file_with_strings_is_read_while_the_user_holds_it_open(tmp_path):
+    """In a process of its own, since HDF5's fault is a crash."""
+    field()[:, 0].rename(lon="station").assign_coords(station=list("abcde")).to_netcdf(tmp_path / "in.nc")
+    field().to_netcdf(tmp_path / "other.nc")
+    script = """if True:
+        import gc, pickle, netCDF4, xarray
+        from dmast.labels import read
+        held, others = xarray.open_dataset("in.nc"), []
+        for _ in range(4):
+            assert pickle.loads(pickle.dumps(read("in.nc").dataset)).equals(held)
+            gc.collect()
+            others += [netCDF4.Dataset("other.nc") for _ in range(2)]
+            others.pop().close()
+    """
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+def test_keys_in_an_s3_url_are_refused_and_not_repeated():
+    with pytest.raises(DmastError, match=r"^s3://bucket/a\.nc has credentials"):
+        read("s3://KEY:SECRET@bucket/a.nc")
+
+
+def test_a_users_date_is_placed_in_the_records_calendar():
+    dates = xr.Variable("time", xr.date_range("1970-01-01", periods=2, calendar="360_day", use_cftime=True))
+    numbers = xr.Variable("time", [3, 4])
+    assert [parse_time(text, dates) for text in ("1971", "1970-02-30", "1970-01-02T12:00Z")] == [360, 59, 1.5]
+    assert parse_time("3.5", numbers) == 3.5
+    assert np.isnan([parse_time("soon", dates), parse_time("1970-01-01", numbers)]).all()
 
 
 def test_lengths_of_time():

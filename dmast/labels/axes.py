@@ -91,7 +91,7 @@ def _space_dims(dataset: xr.Dataset, dims: Sequence[str]) -> tuple[str, ...]:
         rows, columns = ([dim for dim in dims if re.fullmatch(_KINDS[k][2], dim.lower())] for k in kinds)
         if rows and columns:
             return rows[0], columns[0]
-    rest = [dim for dim in dims if not _is_level(dataset, dim)]
+    rest = [dim for dim in dims if not is_level(dataset, dim)]
     for dim in rest:
         labelled = dim in dataset.variables and dataset.variables[dim].dtype.kind in "OUST"
         if labelled or _STATIONS.fullmatch(dim.lower()):
@@ -106,7 +106,7 @@ def _space_dims(dataset: xr.Dataset, dims: Sequence[str]) -> tuple[str, ...]:
     return tuple(rest or dims[-1:])
 
 
-def _is_level(dataset: xr.Dataset, dim: str) -> bool:
+def is_level(dataset: xr.Dataset, dim: str) -> bool:
     attrs = dataset.variables[dim].attrs if dim in dataset.variables else {}
     return attrs.get("axis") == "Z" or "positive" in attrs or bool(_LEVELS.fullmatch(dim.lower()))
 

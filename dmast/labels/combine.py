@@ -7,13 +7,13 @@ import numpy as np
 import xarray as xr
 
 from dmast.errors import DmastError
-from dmast.labels.axes import find_axis
+from dmast.labels.dating import along_time, warn_of_other_times, with_time
 from dmast.labels.fields import bounds_of, pick_fields
 from dmast.labels.gaps import gap_rule
 from dmast.labels.joining import join, shared_encoding
 from dmast.labels.parts import Part, on_grid_of
 from dmast.labels.stack import Piece, Stack
-from dmast.labels.times import calendar_of, decode_time, find_time, format_time, to_days
+from dmast.labels.times import calendar_of, decode_time, format_time, to_days
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,8 @@ def combine(
     parts: list[Part], time: str | None, wanted: Sequence[str] | None, missing: Sequence[float]
 ) -> Combined:
     """Lay the inputs along time, and side by side where they hold different variables."""
-    dated = [_with_time(part, time) for part in parts]
+    guessed = time is None and not wanted
+    dated = [with_time(part, time, wanted) for part in parts]
     timed = [(part, name) for part, name in dated if name is not None]
     if not timed:
         dims = ", ".join(map(str, parts[0].dataset.dims)) or "none"
@@ -47,12 +48,16 @@ def combine(
     coords = {time}
     for index, part in enumerate(ordered):
         coords.update(map(str, part.dataset.coords))
-        for name, variable in _along_time(part.dataset, time).items():
+        for name, variable in along_time(part.dataset, time).items():
             variables.setdefault(name, variable)
             if name != time and time in variable.dims and index < len(steps):
                 pieces.setdefault(name, []).append((part, steps[index]))
     described = coords | bounds_of(variables.values())
     fields = pick_fields({name: v for name, v in variables.items() if name not in described}, time, wanted)
+
+    for part in ordered[len(steps) :]:
+        if undated := [name for name in fields if name in part.dataset.variables]:
+            raise DmastError(f"{part.origin} holds {undated[0]} with no date, unlike the other inputs")
 
     valid = {}
     for name, held in pieces.items():
@@ -73,9 +78,10 @@ def combine(
         )
         if name in fields and (conflict := stack.conflict()):
             step, *origins = conflict
+            advice = "remove one of them" + ", or give the places a dimension" * (len(sizes) == 1)
             raise DmastError(
                 f"{name} has two different sets of values for {format_time(labels.values[step])}, "
-                f"in {' and '.join(dict.fromkeys(origins))}; remove one of them"
+                f"in {' and '.join(dict.fromkeys(origins))}; {advice}"
             )
         variables[name] = join(stack)
     if time in variables:
@@ -85,44 +91,9 @@ def combine(
         {name: variable for name, variable in variables.items() if name in coords},
         dict(ordered[0].dataset.attrs),
     )
+    if guessed:
+        warn_of_other_times(dataset, time)
     return Combined(dataset, time, {name: valid[name] for name in fields})
-
-
-def _with_time(part: Part, named: str | None) -> tuple[Part, str | None]:
-    """Make time the coordinate of its own dimension, or a scalar, and name it. None if the input has none."""
-    dataset = part.dataset
-    name = find_time(dataset, named)
-    if name is None and named is None and "time_coverage_start" in dataset.attrs:
-        # Many satellite products date a file in this attribute alone.
-        start = decode_time(xr.Variable((), str(dataset.attrs["time_coverage_start"]).removesuffix("Z")))
-        if start.dtype.kind == "M":
-            dataset, name = dataset.assign_coords(time=start), "time"
-    if name is not None and name in dataset.variables:
-        dims = dataset.variables[name].dims
-        if len(dims) > 1:
-            raise DmastError(
-                f"time must have one dimension, but {name} has {len(dims)}; name another with --time"
-            )
-        if dims and dims != (name,):
-            dataset = dataset.swap_dims({dims[0]: name})
-    return replace(part, dataset=dataset), name
-
-
-def _along_time(dataset: xr.Dataset, time: str) -> dict[str, xr.Variable]:
-    """The variables of an input. Where a scalar dates it, its maps get a time dimension, and no values."""
-    variables = {str(name): variable for name, variable in dataset.variables.items()}
-    if time not in variables or time in dataset.dims:
-        return variables
-    bounds = bounds_of(variables.values())
-    candidates = {str(name): variables[str(name)] for name in dataset.data_vars if name not in bounds}
-    largest = max(candidates.values(), key=np.size, default=variables[time]).dims
-    places = {find_axis(dataset, kind, list(map(str, largest))) for kind in ("latitude", "longitude")}
-    maps = [name for name, v in candidates.items() if set(largest[-2:]) <= set(v.dims)]
-    for name in {*maps, variables[time].attrs.get("bounds")} & (variables.keys() - places - {time}):
-        variable = variables[name]
-        shape = np.broadcast_to(np.zeros((), variable.dtype), (1, *variable.shape))
-        variables[name] = xr.Variable((time, *variable.dims), shape, variable.attrs)
-    return variables
 
 
 def _timeline(parts: list[Part], time: str) -> tuple[xr.Variable, list[np.ndarray]]:
@@ -134,10 +105,7 @@ def _timeline(parts: list[Part], time: str) -> tuple[xr.Variable, list[np.ndarra
     own = [part.dataset[time].variable.to_base_variable() for part in parts]
     if len({(v.dtype.kind, str(v.attrs.get("units"))) for v in own}) > 1:
         own = [decode_time(variable) for variable in own]
-    kinds = [
-        f"{calendar_of(v) or 'plain numbers'}" + (f" ({v.attrs['units']})" if "units" in v.attrs else "")
-        for v in own
-    ]
+    kinds = [_kind_of(variable) for variable in own]
     for part, kind in zip(parts, kinds, strict=True):
         if kind != kinds[0]:
             raise DmastError(
@@ -149,12 +117,16 @@ def _timeline(parts: list[Part], time: str) -> tuple[xr.Variable, list[np.ndarra
     days = to_days(labels)
     if days.size == 0:
         raise DmastError(f"{parts[0].origin} has no steps along {time!r}")
-    if not np.isfinite(days).all():
-        raise DmastError(
-            f"{np.sum(~np.isfinite(days))} of {days.size} labels of {time!r} are missing; drop those steps"
-        )
+    if missing := np.sum(~(np.abs(days) < 1e25)):  # NaT, or NetCDF's default fill in an unwritten record
+        raise DmastError(f"{missing} of {days.size} labels of {time!r} are missing; drop those steps")
     _, first, steps = np.unique(days, return_index=True, return_inverse=True)
     return labels[first], np.split(steps, np.cumsum([variable.size for variable in own])[:-1])
+
+
+def _kind_of(time: xr.Variable) -> str:
+    if "units" in time.attrs:
+        return f"{calendar_of(time) or 'plain numbers'} ({time.attrs['units']})"
+    return (time.dtype.kind not in "iuf" and calendar_of(time)) or "plain numbers"
 
 
 def _check_alike(name: str, parts: list[Part], time: str) -> None:

@@ -37,7 +37,8 @@ def pick_fields(variables: Mapping[str, xr.Variable], time: str, wanted: Sequenc
     if not fields and len(variables) == 1:
         fields = numeric
     if not fields:
-        hint = f"name one of {', '.join(numeric)} with --var" if numeric else "name another with --time"
+        hint = "no variable along it holds real numbers; convert one, or name another dimension with --time"
+        hint = f"name one of {', '.join(numeric)} with --var" if numeric else hint
         raise DmastError(f"found no field to fill along the dimension {time!r}; {hint}")
     return fields
 
@@ -53,7 +54,8 @@ def filled_fields(dataset: xr.Dataset) -> list[str]:
 
 def bounds_of(variables: Iterable[xr.Variable]) -> set[str]:
     """The names of the variables that hold these variables' cell boundaries."""
-    return {str(v.attrs[key]) for v in variables for key in ("bounds", "climatology") if key in v.attrs}
+    links = ({**v.encoding, **v.attrs} for v in variables)  # xarray may have moved them to the encoding
+    return {str(own[key]) for own in links for key in ("bounds", "climatology") if key in own}
 
 
 def _describes(name: str, variables: Mapping[str, xr.Variable]) -> bool:

@@ -10,8 +10,18 @@ from dmast.labels.opening import open_file
 from dmast.labels.redact import redact
 
 
-def find_mask(dataset: xr.Dataset, mask: str | os.PathLike | xr.DataArray) -> xr.DataArray:
-    """The mask itself, the variable of that name, or the variable in that file."""
+def find_mask(dataset: xr.Dataset, mask: str | os.PathLike | xr.DataArray, time: str) -> xr.DataArray:
+    """The mask itself, the variable of that name, or the one in that file; true where to fill."""
+    found = _look_up(dataset, mask)
+    steps = (found.isel({time: step}, drop=True) for step in range(found.sizes.get(time, 0)))
+    maps = (step.fillna(0).compute() != 0 for step in (steps if time in found.dims else [found]))
+    first = next(maps)
+    if not all(np.array_equal(first, other) for other in maps):  # daily files each bring a copy
+        raise DmastError(f"the mask changes along {time}; give one that holds for all steps")
+    return first
+
+
+def _look_up(dataset: xr.Dataset, mask: str | os.PathLike | xr.DataArray) -> xr.DataArray:
     if isinstance(mask, xr.DataArray):
         return mask
     if not isinstance(mask, str | os.PathLike):
@@ -54,7 +64,7 @@ def lay_out_mask(
                 ) from None
         elif mask.sizes[dim] != sizes[dim]:
             raise DmastError(f"{dim} has {mask.sizes[dim]} cells in the mask but {sizes[dim]} in the data")
-    inside = (mask.notnull() & (mask != 0)).variable.compute().set_dims(sizes).values
+    inside = mask.variable.set_dims(sizes).values
     if not inside.any():
         raise DmastError("the mask includes no cell; it must be true or non-zero where gaps are to be filled")
     return inside.reshape(-1, *([sizes[dim] for dim in space] or [1]))

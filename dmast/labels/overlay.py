@@ -10,6 +10,7 @@ import xarray as xr
 from xarray.core import indexing
 
 from dmast.labels.output import Flag
+from dmast.labels.stack import as_slice
 
 _PIECE_VALUES = 2**18
 _BLANKS = {"f": np.nan, "M": "NaT", "m": "NaT", "O": "", "U": "", "S": b"", "T": ""}
@@ -57,12 +58,6 @@ def source_chunks(variable: xr.Variable) -> dict[Any, int]:
     chunks = {dim: max(lengths) for dim, lengths in variable.chunksizes.items()}
     chunks = chunks or variable.encoding.get("preferred_chunks", {})
     return {dim: max(int(np.max(chunks.get(dim, 1))), 1) for dim in variable.dims}
-
-
-def as_slice(positions: np.ndarray) -> slice | np.ndarray:
-    """Positions as a slice, if they are consecutive."""
-    first, count = int(positions[0]), len(positions)
-    return slice(first, first + count) if np.all(np.diff(positions) == 1) else positions
 
 
 def _read(variable: xr.Variable, key: Mapping[Any, np.ndarray]) -> np.ndarray:

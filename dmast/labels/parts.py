@@ -8,6 +8,11 @@ import xarray as xr
 
 from dmast.errors import DmastError
 from dmast.labels.axes import find_axis
+from dmast.labels.fields import bounds_of
+
+
+class GridError(DmastError):
+    """The inputs do not describe the same cells."""
 
 
 @dataclass(frozen=True)
@@ -24,8 +29,8 @@ def on_grid_of(first: Part, part: Part, time: str) -> Part:
     ours, theirs = first.dataset, part.dataset
     dims = [str(dim) for dim in ours.dims if dim in theirs.dims and dim != time]
 
-    def refuse(name: str, expected: str, found: str) -> DmastError:
-        return DmastError(
+    def refuse(name: str, expected: str, found: str) -> GridError:
+        return GridError(
             f"{name} {expected} in {first.origin} but {found} in {part.origin}; "
             "inputs must share a grid (`dmast update` can grow one)"
         )
@@ -55,8 +60,9 @@ def _labels(dataset: xr.Dataset, dims: list[str]) -> list[str]:
     """What tells cells apart, the surest first: labels of dimensions, names of stations, then positions."""
     names = [dim for dim in dims if dim in dataset.variables]
     bare = [dim for dim in dims if dim not in names]
+    bounds = bounds_of(dataset.variables.values())
     for name, variable in dataset.variables.items():
-        identifies = "cf_role" in variable.attrs or variable.dtype.kind in "OUST"
+        identifies = "cf_role" in variable.attrs or (variable.dtype.kind in "OUST" and name not in bounds)
         if variable.ndim == 1 and variable.dims[0] in bare and identifies:
             names.append(str(name))
     return names + [name for kind in ("latitude", "longitude") if (name := find_axis(dataset, kind, bare))]

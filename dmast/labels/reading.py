@@ -80,7 +80,7 @@ def read(
     ):
         others = ", ".join(str(dim) for dim in dataset.dims if dim != combined.time)
         raise DmastError(f"--space takes one or two of the dimensions {others}, not {','.join(named)}")
-    cubes = _cubes(combined, named, None if mask is None else find_mask(dataset, mask))
+    cubes = _cubes(combined, named, None if mask is None else find_mask(dataset, mask, combined.time))
     labels = dataset[combined.time]
     return Data(dataset, combined.time, to_days(labels), year_length(labels), cubes, tuple(paths))
 
@@ -94,16 +94,20 @@ def _open(source: Input | Sequence[Input]) -> tuple[list[Part], list[str]]:
         if isinstance(item, xr.DataArray):
             item = item.to_dataset(name=_UNNAMED if item.name is None else str(item.name))
         if isinstance(item, xr.Dataset):
-            parts.append(
-                Part(decode(item, times=False), "the input" if len(inputs) == 1 else f"input {number}")
+            named = item.rename_vars(
+                {name: str(name) for name in item.data_vars if not isinstance(name, str)}
             )
+            origin = "the input" if len(inputs) == 1 else f"input {number}"
+            parts.append(Part(decode(named, times=False), origin))
             held += [o.encoding["source"] for o in (item, *item.data_vars.values()) if "source" in o.encoding]
         elif not isinstance(item, str | os.PathLike):
             raise DmastError(f"expected a Dataset, a DataArray, a path or a URL, not {type(item).__name__}")
     paths = expand(item for item in inputs if isinstance(item, str | os.PathLike))
     for path in paths:
         dataset = open_file(path)
-        close = dataset._close if len(paths) > 1 and os.path.isfile(path) else None
+        # An open file holds memory: a cache, and if it has strings the pages that were read (see netcdf.py).
+        costly = len(paths) > 1 or any(v.dtype.kind in "UT" for v in dataset.variables.values())
+        close = dataset._close if costly and os.path.isfile(path) else None
         parts.append(Part(dataset, redact(path), close))
         if close:
             close()

@@ -22,9 +22,7 @@ class Piece:
     variable: xr.Variable  # lacks the time dimension if the input holds a single step as a scalar
     rule: GapRule | None  # None for a variable that is only carried through
     origin: str
-    close: Callable[[], None] | None = (
-        None  # set among many NetCDF files, each of which holds a cache while open
-    )
+    close: Callable[[], None] | None = None  # set if the file is not to stay open
 
     def read(self, key: dict[str, slice | np.ndarray], dims: tuple[str, ...]) -> np.ndarray:
         """The cleaned values of a region, with their axes in the order of `dims`."""
@@ -90,7 +88,7 @@ class Stack(xr.backends.BackendArray):
         for index in np.unique(self.piece[entries]):
             own = self.piece[entries] == index
             values = self.pieces[index].read(
-                {**parts, self.time: _compact(self.source[entries[own]])}, self.dims
+                {**parts, self.time: as_slice(self.source[entries[own]])}, self.dims
             )
             if own.all() and np.array_equal(places, np.arange(len(wanted))):
                 return values.astype(self.dtype, copy=False)
@@ -117,7 +115,7 @@ class Stack(xr.backends.BackendArray):
         return None
 
 
-def _compact(positions: np.ndarray) -> slice | np.ndarray:
-    """Increasing positions as a slice where they have no holes, which files read much faster."""
-    first, last = int(positions[0]), int(positions[-1])
-    return slice(first, last + 1) if last - first + 1 == len(positions) else positions
+def as_slice(positions: np.ndarray) -> slice | np.ndarray:
+    """Positions as a slice, if they are consecutive, which files read much faster."""
+    first, count = int(positions[0]), len(positions)
+    return slice(first, first + count) if np.all(np.diff(positions) == 1) else positions
