@@ -8,6 +8,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
+from dmast.blocks.budget import Memory
 from dmast.errors import DmastError
 from dmast.labels import Cube, Source, read
 from dmast.models.mast import MAST
@@ -15,7 +16,7 @@ from dmast.models.mast import MAST
 _SPARE_MODES = 4  # fitted and dropped, since the last modes of a fit are the slowest to settle
 
 
-def eofs(source: Source, modes: int = 4, *, memory: str | int | None = None, **reading: Any) -> xr.Dataset:
+def eofs(source: Source, modes: int = 4, *, memory: Memory = None, **reading: Any) -> xr.Dataset:
     """Empirical orthogonal functions of one field, such as a filled store, about each cell's mean.
 
     The field is `mean + (series * pattern).sum("mode")` plus what the modes leave. Each `pattern` has unit
@@ -38,9 +39,9 @@ def eofs(source: Source, modes: int = 4, *, memory: str | int | None = None, **r
     if squares == 0:
         raise DmastError(f"{name} does not vary in time, so it has no EOFs")
     anomaly = np.where(counts > 0, matrix - mean.astype(matrix.dtype), 0)
-    limit = min(len(data.days) - 1, np.count_nonzero(counts))
+    limit = min(len(data.days) - 1, int(np.count_nonzero(counts)))
     model = MAST(rank=min(modes + _SPARE_MODES, limit), penalty=0, memory=memory).fit(anomaly)
-    series, singular, patterns = _orthogonalise(*model.factors_, min(modes, limit))
+    series, singular, patterns = _orthogonalise(model.factors_, min(modes, limit))
 
     maps = np.empty((1 + len(singular), len(cells)))
     maps[:, cells] = np.where(counts > 0, np.vstack([mean, patterns.T]), np.nan)
@@ -82,9 +83,9 @@ def _flatten(array: da.Array) -> da.Array:
     return da.concatenate([column.reshape(len(array), -1) for column in columns], axis=1)
 
 
-def _orthogonalise(times: np.ndarray, cells: np.ndarray, modes: int) -> tuple[np.ndarray, ...]:
-    """The leading singular triplets of `times @ cells.T`, each pattern signed so that its sum is positive."""
-    (left, small_left), (right, small_right) = (np.linalg.qr(f.astype(np.float64)) for f in (times, cells))
+def _orthogonalise(factors: list[np.ndarray], modes: int) -> tuple[np.ndarray, ...]:
+    """The leading singular triplets of two factors' product, with patterns whose sums are positive."""
+    (left, small_left), (right, small_right) = (np.linalg.qr(f.astype(np.float64)) for f in factors)
     u, singular, vt = np.linalg.svd(small_left @ small_right.T)
     series, patterns = left @ u[:, :modes], right @ vt[:modes].T
     signs = np.where(patterns.sum(axis=0) < 0, -1, 1)

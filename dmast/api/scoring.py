@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 
 ESTIMATORS = ("dmast", "climatology", "interpolation")
-_INTERVAL = 1.96  # errors on either side that should hold 95% of the truth
+INTERVAL = 1.96  # errors on either side that should hold 95% of the truth
 _SEASONS = 12
 
 
@@ -25,7 +25,7 @@ def tally(
     at = np.nonzero(hidden & np.isfinite(estimate) & np.isfinite(visible).any(axis=0))
     guesses = (estimate[at], _climatology(visible, days, year, *at), _interpolation(visible, days, *at))
     misses = np.array(guesses, np.float64) - truth[at]
-    hits = [np.sum(np.abs(misses[0]) <= _INTERVAL * error[at]), np.nan, np.nan]
+    hits = [np.sum(np.abs(misses[0]) <= INTERVAL * error[at]), np.nan, np.nan]
     counts = [len(at[0])] * len(ESTIMATORS)
     return np.array([counts, misses.sum(1), np.abs(misses).sum(1), np.square(misses).sum(1), hits]).T
 

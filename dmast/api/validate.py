@@ -13,6 +13,7 @@ from dmast.api.scoring import scores, tally
 from dmast.errors import DmastError
 from dmast.labels import Cube, Data, Flag, Source, read
 from dmast.labels.fields import filled_fields
+from dmast.models.filling.matching import with_labels
 
 # Added to the user's seed, so that these gaps are never the ones on which the model is chosen.
 _SEED = 104_729
@@ -29,7 +30,7 @@ def validate(
     the model. `options` are those of `fill`. Of a field over 8 million values, four regions of up to 4
     million each are scored, so time and memory are bounded.
     """
-    data = read(source, **{key: options.pop(key) for key in _READING if key in options})
+    data = read(with_labels(source), **{key: options.pop(key) for key in _READING if key in options})
     jobs = [(cube, region) for cube in data.cubes for region in sample_regions(cube, seed)]
     tallies: dict[str, np.ndarray] = {}
     for done, (cube, region) in enumerate(jobs):
@@ -60,7 +61,7 @@ def _score(
     fields = fields.isel(region).compute()
     for flag in flags:  # of an earlier result, only the observations are truth
         name = flag.removesuffix("_flag")
-        fields[name] = fields[name].where(fields[flag] == Flag.OBSERVED)
+        fields[name] = fields.variables[name].where(fields.variables[flag] == Flag.OBSERVED)
     fields = fields.drop_vars(flags)
     reading: dict[str, Any] = {"time": data.time, "space": cube.space}
     reading["mask"] = None if cube.mask is None else "dmast_mask"
@@ -74,7 +75,7 @@ def _score(
         return {}
     for name, index in names.items():
         gappy = part.restore(np.where(hidden[:, index], np.nan, truth[:, index]), name)
-        fields[name] = fields[name].copy(data=gappy.values)
+        fields[name] = fields.variables[name].copy(data=gappy.values)
     filled = fill(fields, variables=list(names), **reading, **options)
     order = (data.time, *part.extra, *part.space)
     return {

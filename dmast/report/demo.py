@@ -31,11 +31,11 @@ def sea_temperature() -> xr.DataArray:
     )
 
 
-def clouds(shape: tuple[int, ...], seed: int = 0) -> np.ndarray:
+def clouds(shape: tuple[int, ...]) -> np.ndarray:
     """Ragged patches that cover half of (steps, y, x), and differ from step to step."""
-    noise = np.random.default_rng(seed).standard_normal(shape)
+    noise = np.random.default_rng(0).standard_normal(shape)
     cover = sum(size**1.3 * gaussian_filter(noise, (0, size, 1.5 * size), mode="wrap") for size in (1, 2, 4))
-    return cover > np.median(cover)
+    return np.asarray(cover > np.median(cover))
 
 
 def draw_demo(truth: xr.DataArray, gappy: xr.DataArray, filled: xr.Dataset, path: Path) -> None:
@@ -55,10 +55,12 @@ def draw_demo(truth: xr.DataArray, gappy: xr.DataArray, filled: xr.Dataset, path
             drawn = chart.draw(own, values, land, "RdYlBu_r", colour_scale(true)[1])
             own.set_title(title, loc="left")
         add_colour_bar(figure, drawn, axes[:3], "sea temperature (°C)", pad=0.01, aspect=30, shrink=0.95)
-        drawn = chart.draw(axes[3], error, land, "magma_r", from_zero(error))
+        drawn = chart.draw(
+            axes[3], np.where(np.isnan(seen), error, np.nan), land, "magma_r", from_zero(error)
+        )
         axes[3].set_title("The error that dmast states (one standard deviation)", loc="left")
         add_colour_bar(figure, drawn, axes[3], "°C", pad=0.01, aspect=8, shrink=0.95)
-        figure.savefig(path, dpi=90)
+        figure.savefig(path, dpi=110)
 
 
 def claim_folder(folder: Path, *names: str) -> list[Path]:

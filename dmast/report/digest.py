@@ -11,11 +11,12 @@ import xarray as xr
 
 from dmast.errors import DmastError
 from dmast.labels import Cube, Flag, read
-from dmast.labels.times import calendar_of, decode_time, format_time, to_days
+from dmast.labels.times import format_time, parse_time
 
 _PIXELS = 400  # along a map's longer side
 _DATES, _CELLS, _SERIES_STEPS = 3, 3, 150
 _FLAGS = len(Flag)
+FILLS = [Flag.FILLED, Flag.EMPTY_STEP]
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Digest:
             for flag in range(flags.min(), flags.max() + 1):
                 has = flags == flag
                 per_step[when, flag] += [np.count_nonzero(step) for step in has]
-                per_cell[(flag, *into)] += has[(slice(None), *kept)].sum(axis=0, dtype=np.int32)
+                per_cell[flag][into] += has[(slice(None), *kept)].sum(axis=0, dtype=np.int32)
         return cls(dataset, name, time, space, data.days, per_step, per_cell)
 
     @cached_property
@@ -88,21 +89,7 @@ class Digest:
         return [int(third[np.argsort(seen[third])[len(third) // 2]]) for third in thirds if third.size]
 
     def _days_of(self, date: str) -> float:
-        labels = self.dataset[self.time].variable
-        if labels.dtype.kind in "iuf":
-            attrs, number = labels.attrs, date
-        else:
-            start = date + "-01" * (2 - date.count("-"))
-            attrs, number = {"units": f"days since {start}", "calendar": calendar_of(labels)}, "0"
-        try:
-            wanted = decode_time(xr.Variable((), float(number), attrs))
-            days = (
-                float(to_days(wanted))
-                if (wanted.dtype.kind in "iuf") == (labels.dtype.kind in "iuf")
-                else np.nan
-            )
-        except ValueError:
-            days = np.nan
+        days = parse_time(date, self.dataset[self.time].variable)
         reach = np.diff(self.days).max(initial=1.0)
         if not self.days[0] - reach <= days <= self.days[-1] + reach:
             raise DmastError(f"{date!r} is not a time in the record, from {self.date(0)} to {self.date(-1)}")
@@ -110,7 +97,7 @@ class Digest:
 
     def cells(self) -> list[dict[str, int]]:
         """Indices into `thinned` of a well, a typically and a poorly observed cell that have fills."""
-        seen, filled = self.per_cell[Flag.OBSERVED], self.per_cell[[Flag.FILLED, Flag.EMPTY_STEP]].sum(axis=0)
+        seen, filled = self.per_cell[Flag.OBSERVED], self.per_cell[FILLS].sum(axis=0)
         usable = np.flatnonzero(filled) if filled.any() else np.flatnonzero(seen)
         ranked = usable[np.argsort(seen.flat[usable], kind="stable")]
         picked = dict.fromkeys(
@@ -121,11 +108,13 @@ class Digest:
             for cell in picked
         ]
 
-    def series_steps(self) -> slice:
-        """The latest run of steps that is short enough to read on a page, ending at the last fill."""
-        filled = np.flatnonzero(self.per_step[:, [Flag.FILLED, Flag.EMPTY_STEP]].any(axis=1))
-        stop = max(filled[-1] + 1 if filled.size else len(self.days), _SERIES_STEPS)
-        return slice(stop - _SERIES_STEPS, stop)
+    def series_steps(self, cell: dict[str, int]) -> slice:
+        """The run of steps, short enough to read on a page, that best mixes observations and fills."""
+        flags = self.thinned[f"{self.name}_flag"].isel(cell).values
+        run = np.ones(min(_SERIES_STEPS, len(flags)))
+        seen, filled = (np.convolve(np.isin(flags, kind), run, "valid") for kind in (Flag.OBSERVED, FILLS))
+        start = int(np.argmax(seen * filled))
+        return slice(start, start + len(run))
 
 
 def _stride(sizes: Sequence[int], pixels: int) -> int:

@@ -97,6 +97,7 @@ class Chart:
         axes.set_xlabel(self.labels[0])
         axes.set_ylabel(self.labels[1])
         axes.tick_params(labelsize=8, length=2)
+        axes.locator_params(nbins=5 if self.ratio > 0.3 else "auto")
         axes.label_outer()
         return drawn
 

@@ -3,9 +3,10 @@
 import numpy as np
 import xarray as xr
 
+from dmast.api.scoring import INTERVAL
 from dmast.labels import Flag
 from dmast.labels.axes import find_axis
-from dmast.report.digest import Digest
+from dmast.report.digest import FILLS, Digest
 from dmast.report.drawing import (
     WIDTH,
     Axes,
@@ -27,7 +28,7 @@ def maps(digest: Digest, step: int) -> Figure:
     chart = Chart.of(digest.thinned, digest.space)
     observed, filled, error = digest.read({digest.time: step})
     flat = chart.ratio < _FLAT
-    figure = new_figure(3 * (0.85 * WIDTH * chart.ratio + 0.45) if flat else 0.31 * WIDTH * chart.ratio + 1.2)
+    figure = new_figure(3 * (0.85 * WIDTH * chart.ratio + 0.45) if flat else 0.31 * WIDTH * chart.ratio + 1.5)
     axes = figure.subplots(*((3, 1) if flat else (1, 3)), sharex=True, sharey=True)
     cmap, norm = colour_scale(filled)
     chart.draw(axes[0], observed, digest.land, cmap, norm)
@@ -47,10 +48,10 @@ def maps(digest: Digest, step: int) -> Figure:
 
 def coverage(digest: Digest) -> Figure:
     """The share of cells observed at each step, and the share of steps observed in each cell."""
-    figure, (over_space, over_time) = _map_beside_series(digest, 1, width=0.42)
+    figure, (over_space, over_time) = _map_beside_series(digest, 1)
     counts = digest.per_step
     left = counts[:, [Flag.LONG_GAP, Flag.NOT_YET_JOINED]].sum(axis=1)
-    parts = np.array([counts[:, Flag.OBSERVED], counts[:, [Flag.FILLED, Flag.EMPTY_STEP]].sum(axis=1), left])
+    parts = np.array([counts[:, Flag.OBSERVED], counts[:, FILLS].sum(axis=1), left])
     shares = np.cumsum(100 * parts / np.maximum(parts.sum(axis=0), 1), axis=0)
     # Each step is a bar as wide as the usual step, so that jumps in time stay blank.
     width = np.median(np.diff(digest.days)) if len(digest.days) > 1 else 1.0
@@ -70,7 +71,7 @@ def coverage(digest: Digest) -> Figure:
     if digest.space:
         share = np.where(digest.land, np.nan, 100 * digest.per_cell[Flag.OBSERVED] / len(digest.days))
         chart = Chart.of(digest.thinned, digest.space)
-        drawn = chart.draw(over_space[0], share, digest.land, "cividis", Normalize(0, 100))
+        drawn = chart.draw(over_space[0], share, digest.land, "viridis", Normalize(0, 100))
         over_space[0].set_title("in each cell", loc="left")
         add_colour_bar(figure, drawn, over_space[0], "% of steps observed", pad=0.02, shrink=0.9)
     return figure
@@ -78,31 +79,31 @@ def coverage(digest: Digest) -> Figure:
 
 def series(digest: Digest) -> Figure:
     """The series of a few cells, with the 95% band of each filled value."""
-    cells, steps = digest.cells(), np.arange(len(digest.days))[digest.series_steps()]
-    figure = new_figure(1.7 * len(cells) + 0.4)
-    axes = figure.subplots(len(cells), sharex=True, squeeze=False)[:, 0]
-    days = digest.days[steps]
+    cells = digest.cells()
+    figure = new_figure(1.9 * len(cells) + 0.2)
+    axes = figure.subplots(len(cells), squeeze=False)[:, 0]
+    logarithmic = digest.dataset[digest.name].attrs["dmast_log"] == "true"
     for own, cell in zip(axes, cells, strict=True):
-        observed, filled, error = digest.read({digest.time: digest.series_steps(), **cell})
-        gap = np.isnan(observed)
-        reach = 1.96 * np.where(gap, error, 0)
-        own.fill_between(
-            days, filled - reach, filled + reach, color=_FILLED, alpha=0.25, lw=0, label="±1.96 errors"
-        )
+        steps = digest.series_steps(cell)
+        observed, filled, error = digest.read({digest.time: steps, **cell})
+        days, gap = digest.days[steps], np.isnan(observed)
+        reach = INTERVAL * np.where(gap, error, 0)
+        low = np.maximum(filled - reach, np.minimum(filled, 0) if logarithmic else -np.inf)
+        own.fill_between(days, low, filled + reach, color=_FILLED, alpha=0.25, lw=0, label="±1.96 errors")
         own.plot(days, filled, color="#777", linewidth=0.6)
         own.plot(days, observed, ".", color=_OBSERVED, markersize=5, label="observed")
         own.plot(days[gap], filled[gap], ".", color=_FILLED, markersize=5, label="filled")
         own.set_title(_place(digest, cell), loc="left")
         own.set_ylabel(digest.units)
         own.margins(x=0.01)
+        _date_ticks(own, digest, np.arange(steps.start, steps.stop), 6)
     axes[0].legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderaxespad=0)
-    _date_ticks(axes[-1], digest, steps, 6)
     return figure
 
 
 def patterns(digest: Digest, chart: Chart, found: xr.Dataset) -> Figure:
     """Each EOF, scaled to the data's units, beside its series, scaled to unit variance."""
-    figure, (over_space, over_time) = _map_beside_series(digest, found.sizes["mode"], width=0.42)
+    figure, (over_space, over_time) = _map_beside_series(digest, found.sizes["mode"])
     for mode, on_map, in_time in zip(found.mode.values, over_space, over_time, strict=True):
         own = found.sel(mode=mode)
         size = own.singular_value.item() / np.sqrt(len(digest.days)) or 1.0
@@ -119,12 +120,12 @@ def patterns(digest: Digest, chart: Chart, found: xr.Dataset) -> Figure:
     return figure
 
 
-def _map_beside_series(digest: Digest, rows: int, width: float) -> tuple[Figure, np.ndarray]:
+def _map_beside_series(digest: Digest, rows: int) -> tuple[Figure, np.ndarray]:
     if not digest.space:
         figure = new_figure(2.2)
         return figure, np.array([[None], [figure.subplots()]])
     ratio = Chart.of(digest.thinned, digest.space).ratio
-    width = 0.6 if ratio < _FLAT else min(width, 0.1 + 0.2 / ratio)
+    width = 0.6 if ratio < _FLAT else min(0.42, 0.1 + 0.2 / ratio)
     figure = new_figure(rows * max(0.72 * width * WIDTH * ratio + 0.6, 1.7))
     return figure, figure.subplots(rows, 2, width_ratios=(width, 1 - width), squeeze=False).T
 

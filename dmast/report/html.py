@@ -33,9 +33,10 @@ def element(tag: str, text: object) -> str:
     return f"<{tag}>{escape(str(text))}</{tag}>"
 
 
-def facts(rows: Iterable[tuple[object, object]]) -> str:
-    """A table of names and values."""
-    return "<table>" + "".join(f"<tr>{element('th', k)}{element('td', v)}</tr>" for k, v in rows) + "</table>"
+def facts(rows: Iterable[Sequence[object]]) -> str:
+    """A table whose rows each begin with a name."""
+    lines = (element("th", name) + "".join(element("td", cell) for cell in rest) for name, *rest in rows)
+    return "<table>" + "".join(f"<tr>{line}</tr>" for line in lines) + "</table>"
 
 
 def numbers(rows: Sequence[Sequence[str]]) -> str:

@@ -26,6 +26,18 @@ _DRAWING_BYTES = 150_000_000  # matplotlib at work
 _BYTES_PER_VALUE = 24  # of a piece being counted, or of the EOFs' matrix
 _PIECE_VALUES, _EOF_VALUES = 2**23, 2**24
 _CHOICES = ("rank", "layout", "log", "residual", "together")
+_MEANINGS = {
+    "rank": "patterns in the low-rank part",
+    "layout": "cells: time × cell; modes: a mode for each spatial dimension",
+    "log": "whether the logarithm is modelled",
+    "residual": "whether a residual, correlated in space and time, is added",
+    "together": "whether the other fields on this grid inform this one",
+    "cycles": "in each cell's baseline",
+    "rmse": "on the held-out observations that chose these settings",
+    "tiles": "overlapping regions, each with a model of its own",
+    "tile": "cells along a tile's sides",
+    "slab": "steps that are solved together",
+}
 
 
 def report_page(
@@ -73,8 +85,10 @@ def _sections(
     steps = digest.steps_at(dates)
     attrs = data.dataset[name].attrs
     labels = ", ".join(f"{dim} {data.dataset[dim].values[index]}" for dim, index in at.items())
-    title = name if attrs.get("long_name", name) == name else f"{name}: {attrs['long_name']}"
-    yield html.element("h2", f"{title}, at {labels}" if at else title) + html.facts(_overview(digest))
+    described = html.element("p", attrs["long_name"]) if attrs.get("long_name", name) != name else ""
+    yield (
+        html.element("h2", f"{name}, at {labels}" if at else name) + described + html.facts(_overview(digest))
+    )
     if not digest.per_step[:, Flag.OBSERVED].any():
         return
     maps = [html.picture(figures.maps(digest, s), f"{name} on {digest.date(s)}") for s in steps if cube.space]
@@ -86,9 +100,8 @@ def _sections(
         yield _section("Series", note, html.picture(figures.series(digest), f"series of {name}"))
     yield _scores(data, cube, name, memory)
     yield _patterns(digest, min(values, _EOF_VALUES), memory) if cube.space else ""
-    chosen = [
-        (key.removeprefix("dmast_"), _text(value)) for key, value in attrs.items() if key.startswith("dmast_")
-    ]
+    recorded = {key.removeprefix("dmast_"): value for key, value in attrs.items() if key.startswith("dmast_")}
+    chosen = [(key, _text(value), _MEANINGS.get(key, "")) for key, value in recorded.items()]
     others = [(key, value) for key, value in attrs.items() if not key.startswith("dmast_")]
     yield _section(
         "Settings", "", html.facts(chosen), html.folded(f"Attributes of {name}", html.facts(others))
@@ -122,7 +135,7 @@ def _overview(digest: Digest) -> Iterator[tuple[str, str]]:
 def _scores(data: Data, cube: Cube, name: str, memory: Memory) -> str:
     """Fill the stored observations again, less some that are hidden, with the recorded settings."""
     attrs = data.dataset[name].attrs
-    settings = {
+    settings: dict[str, Any] = {
         key: {"true": True, "false": False}.get(attrs[f"dmast_{key}"], attrs[f"dmast_{key}"])
         for key in _CHOICES
     }
@@ -133,10 +146,12 @@ def _scores(data: Data, cube: Cube, name: str, memory: Memory) -> str:
         scored = validate(
             data.dataset, variables=names, time=data.time, space=cube.space, memory=memory, **settings
         )
-        rows, count = score_rows(scored, name), scored.hidden.sel(variable=name).item()
-    except (DmastError, KeyError) as error:
+    except DmastError as error:
         return _section("Held-out scores", f"There are none: {error}.")
-    units = f", in {attrs['units']}" if "units" in attrs else ""
+    if name not in scored["variable"]:
+        return _section("Held-out scores", "There are none: it has too few observations.")
+    rows, count = score_rows(scored, name), scored.hidden.sel(variable=name).item()
+    units = f" in {attrs['units']}" if "units" in attrs else ""
     note = (
         f"Error{units} on {count:,} observations that were hidden from a second fill with the settings below."
     )
