@@ -2,6 +2,8 @@
 
 import json
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from fields import smooth
@@ -79,7 +81,7 @@ def test_kriging_reaches_the_conditional_mean_of_a_dense_covariance(shape, layer
     expected = dense[:, known] @ np.linalg.solve(dense[known][:, known], truth[known])
 
     start, mask = (each.reshape(8, layers, -1).astype(np.float32) for each in (truth * known, known))
-    result = Kriging(space, covariance, patterns, dynamics, 0.0).refill(start, mask, times, 200).ravel()
+    result = Kriging(space, covariance, patterns, dynamics, 0.0).refill(start, mask, times, 200, 1).ravel()
     assert rms(result - expected) < 0.05 * rms(truth - expected)
 
 
@@ -153,10 +155,37 @@ def test_variables_inform_each_other_only_if_they_are_related(related):
     gaps = [clouds(shape, seed=seed) for seed in (3, 4)]
     block = block_of(np.where(gaps[0], np.nan, first), np.where(gaps[1], np.nan, second))
     estimate, _, choices = filled(block)
-    assert choices.summary(0)["together"] is related
-    if related:
-        alone = filled(block, together=False)[0]
-        assert rms((estimate[:, 0] - first)[gaps[0]]) < 0.8 * rms((alone[:, 0] - first)[gaps[0]])
+    alone = filled(block, together=False)[0]
+    for at, truth in enumerate([first, second]):
+        ratio = rms((estimate[:, at] - truth)[gaps[at]]) / rms((alone[:, at] - truth)[gaps[at]])
+        assert ratio < (0.8 if related else 1.01)
+        assert choices.summary(at)["together"] or not related
+        shares = [one.shares[one.variables.index(at)] for one in choices.recipes if at in one.variables]
+        assert sum(shares) == pytest.approx(1)
+
+
+def test_showers_keep_their_total():
+    rng = np.random.default_rng(0)
+    wet = smooth((150, 12, 12), (0, 1.5, 1.5), 1)
+    truth = np.where(wet > 0.6 * wet.std(), rng.gamma(0.7, 5, wet.shape), 0)
+    gaps = clouds(truth.shape, 0.3)
+    block = block_of(np.where(gaps, np.nan, truth))
+    default, log = (filled(block, log=log)[0][:, 0][gaps].mean() / truth[gaps].mean() for log in (None, True))
+    assert log < 0.7 < 0.8 < default < 1.25
+
+
+def test_threads_do_not_change_the_numbers():
+    truth = smooth((300, 10, 10), (1, 2, 2), 1)
+    block = block_of(np.where(clouds(truth.shape), np.nan, truth), days=np.arange(300) ** 1.05)
+    np.testing.assert_array_equal(filled(block)[0], filled(replace(block, threads=3))[0])
+
+
+@pytest.mark.parametrize("steps", [2, 3])
+def test_a_very_short_record_has_observations_to_hold_out(steps):
+    observed = ~clouds((steps, 30, 30))[:, None, None]
+    hidden = hold_out(observed, 0)
+    assert hidden.any() and not (hidden & ~observed).any()
+    assert ((observed & ~hidden).any(axis=0) == observed.any(axis=0)).all()
 
 
 @pytest.mark.parametrize("layout", ["cells", "modes"])

@@ -87,6 +87,7 @@ def windows(steps: int, cells: int) -> Iterator[tuple[slice, slice]]:
     longest = min(max(_WINDOW_VALUES // cells, 64), 128)
     halo = longest // 16
     count = max(1, math.ceil((steps - 2 * halo) / (longest - 2 * halo)))
+    count += count % 2 if count > 1 else 0  # so that two threads share them evenly
     length = math.ceil((steps + 2 * halo * (count - 1)) / count)
     starts = np.linspace(0, steps - length, count).round().astype(int).tolist()
     cuts = [0, *((starts[k] + length + starts[k + 1]) // 2 for k in range(count - 1)), steps]

@@ -28,7 +28,7 @@ class Field:
 
     def __init__(self, block: Block, recipe: Recipe) -> None:
         steps, _, _, *shape = block.values.shape
-        self.recipe = recipe
+        self.recipe, self.threads = recipe, block.threads
         self.space: Space = space_of(tuple(shape), block.positions)
         self.times = (block.days - block.days[0]) / recipe.spacing
         self.terms = harmonics(block.days, recipe.periods)
@@ -85,7 +85,7 @@ class Refill:
     anomaly: np.ndarray  # the same, less the baseline and in units of the scale
 
 
-def refill(model: FieldModel, field: Field, iterations: int, start: np.ndarray | None = None) -> Refill:
+def refill(model: FieldModel, field: Field, iterations: int) -> Refill:
     """Eq. 15: from the factors, and then from them and the kriged residual together."""
     level, scale = model.baseline.at(field.terms), model.baseline.scale(field.space)
     anomaly = field.values - level
@@ -99,9 +99,7 @@ def refill(model: FieldModel, field: Field, iterations: int, start: np.ndarray |
     if iterations and field.recipe.residual and model.residual is not None and not field.known.all():
         slack = _SLACK * model.baseline.leverage(field.terms) ** 2
         kriging = Kriging(field.space, model.residual, model.patterns, _TRUST * model.dynamics, slack)
-        filled = kriging.refill(
-            filled if start is None else (start - level) / scale, field.known, field.times, iterations
-        )
+        filled = kriging.refill(filled, field.known, field.times, iterations, field.threads)
     np.multiply(filled, scale, out=anomaly)
     anomaly += level
     return Refill(anomaly, scale, filled)
@@ -144,7 +142,7 @@ class Draft:
         )
 
     def improved(self, field: Field, model: FieldModel) -> "Draft":
-        filled = refill(model, field, ROUGH_ITERATIONS, self.filled).filled
+        filled = refill(model, field, ROUGH_ITERATIONS).filled
         return replace(self, filled=filled, guide=self.guide or model.residual)
 
     def settled(self, field: Field) -> FieldModel:

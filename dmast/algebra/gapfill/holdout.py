@@ -16,7 +16,7 @@ def hold_out(observed: np.ndarray, seed: int) -> np.ndarray:
     steps, wanted = len(observed), _SHARE * np.count_nonzero(observed)
     if steps < 2 or not wanted:
         return np.zeros_like(observed)
-    seen = observed.any(axis=0)
+    left = observed.sum(axis=0)
     occupied = np.asarray(observed.any(axis=tuple(range(1, observed.ndim))))
     on_grid = observed.ndim == 5
     run = max(1, min(_RUN if on_grid else 5 * _RUN, steps // 8))
@@ -26,21 +26,23 @@ def hold_out(observed: np.ndarray, seed: int) -> np.ndarray:
             here = np.arange(start, min(start + run, steps))
             there = (here + rng.integers(run, steps - run + 1)) % steps
             if patches:
-                gaps = _patches(seen.shape, rng, 0.25)
+                gaps = _patches(left.shape, rng, 0.25)
             else:
                 gaps = ~observed[there]
                 if occupied.mean() > 0.8:  # an odd empty step would outweigh all the other gaps
                     gaps[~occupied[there]] = False
                 if on_grid and steps < 100:  # few steps: take a part of many rather than all of a few
-                    gaps &= _patches(seen.shape, rng, 0.5)
+                    gaps &= _patches(left.shape, rng, 0.5)
             added = observed[here] & gaps & ~hidden[here]
+            added &= added.sum(axis=0) < left
             hidden[here] |= added
+            left -= added.sum(axis=0)
             count += int(np.count_nonzero(added))
             if count >= wanted:
                 break
         if count >= wanted / 6:
             break
-    return hidden & (observed & ~hidden).any(axis=0)
+    return hidden
 
 
 def _patches(shape: tuple[int, ...], rng: np.random.Generator, share: float) -> np.ndarray:

@@ -6,7 +6,9 @@ that denoiser with restoring the observations. Its noise level falls geometrical
 scales after another and needs a third of the transforms of preconditioned conjugate gradients.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -54,16 +56,22 @@ class Kriging:
         self._spectra = covariance.weights[:, used].astype(np.float32) @ space.spectra[used]
         self._parts: dict[Subspace, _Part] = {}
 
-    def refill(self, start: np.ndarray, known: np.ndarray, times: np.ndarray, iterations: int) -> np.ndarray:
+    def refill(
+        self, start: np.ndarray, known: np.ndarray, times: np.ndarray, iterations: int, threads: int
+    ) -> np.ndarray:
         """Improve the gaps of `start` (steps, layers, cells), which is observed where `known` is 1."""
         filled = np.empty_like(start)
-        schedules: dict[Clock, list[_Wiener]] = {}
-        for window, own in windows(len(start), start[0].size):
+        cuts = list(windows(len(start), start[0].size))
+        schedule = lru_cache(threads)(lambda clock: self._schedule(clock, iterations))
+        schedule(clock_of(times[cuts[0][0]]))  # even steps share one, which the threads would each make
+
+        def solve(window: slice, own: slice) -> None:
             clock = clock_of(times[window])
-            if clock not in schedules:
-                schedules = {clock: self._schedule(clock, iterations)}
-            solved = self._solve(start[window], known[window], clock, schedules[clock])
+            solved = self._solve(start[window], known[window], clock, schedule(clock))
             filled[own] = solved[own.start - window.start : own.stop - window.start]
+
+        with ThreadPoolExecutor(threads) as pool:
+            list((pool.map if threads > 1 else map)(solve, *zip(*cuts, strict=True)))
         return filled
 
     def _schedule(self, clock: Clock, iterations: int) -> list[_Wiener]:

@@ -8,7 +8,7 @@ import numpy as np
 from dmast.algebra.gapfill.baseline import supported_periods
 from dmast.algebra.gapfill.field import DRAFT_RANK, NEARLY_EXACT
 from dmast.algebra.gapfill.terms import LAYOUTS, Block, Choices, Recipe, Record, Scaling, Settings
-from dmast.algebra.gapfill.trial import Outcome, Trials
+from dmast.algebra.gapfill.trial import Outcome, Trials, rmse
 from dmast.errors import DmastError
 
 SAMPLE_VALUES = 1_500_000  # what `choose` wants to be offered
@@ -18,6 +18,9 @@ _CELLS_TIMES_RANK = 300_000  # a large tile gets a lower rank, which bounds the 
 _LONG_RECORD = 200  # steps from which cycles cost too little noise to need a trial
 _CLIMB = 0.98  # a rank must cut the error to this share for the next one to be tried
 _GAIN = 0.995  # a costlier setting must cut the error to this share
+_MOST_BIAS = 0.4  # of the log scale, as a share of its mean absolute error
+_SHARES = (0.0, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 1.0)  # of the joint fill in a variable's
+_SURE_GAIN = 0.15  # a cut in the held-out error from which a share is taken in full
 
 
 def largest_rank(settings: Settings, steps: int, cells: int) -> int:
@@ -39,10 +42,37 @@ def choose(samples: list[Block], record: Record, settings: Settings) -> Choices:
     best = alone
     if variables > 1 and settings.together is not False:
         joint = search.together(alone)
-        gains = joint.scores / np.concatenate([outcome.scores for outcome in alone])
-        if settings.together or (math.exp(np.log(gains).mean()) < _GAIN and gains.max() < 1.01):
-            best = [joint]
+        best = [joint] if settings.together else _blended(alone, joint)
     return Choices(tuple(map(search.finish, best)), record.limits, settings.forgetting)
+
+
+def _blended(alone: list[Outcome], joint: Outcome) -> list[Outcome]:
+    """Give each variable a weighted mean of its own fill and the joint one.
+
+    The joint model knows how the variables move together, but its patterns are noisier.
+    """
+    pairs = [(own.misses[0], other) for own, other in zip(alone, joint.misses, strict=True)]
+    shares, ratios = zip(*(_joint_share(*pair) for pair in pairs), strict=True)
+    if min(ratios) > _GAIN:
+        return alone
+    errors = tuple(
+        rmse(own + share * (other - own)) for share, (own, other) in zip(shares, pairs, strict=True)
+    )
+    kept = [
+        replace(own, recipe=replace(own.recipe, shares=(1 - share,), rmse=(error,)))
+        for own, share, error in zip(alone, shares, errors, strict=True)
+        if share < 1
+    ]
+    return [*kept, replace(joint, recipe=replace(joint.recipe, shares=shares, rmse=errors))]
+
+
+def _joint_share(own: np.ndarray, joint: np.ndarray) -> tuple[float, float]:
+    """The joint fill's weight, and the held-out error of the best blend over that of the own fill."""
+    errors = [np.abs(own + share * (joint - own)).sum() + 1e-100 for share in _SHARES]
+    ratio = float(min(errors) / errors[0])
+    # Holding out thins a variable's own observations, which flatters the others: small gains count in part.
+    trust = min(max((1 - ratio) / _SURE_GAIN, 1 / 3), 1)
+    return trust * _SHARES[int(np.argmin(errors))], ratio
 
 
 class _Search:
@@ -71,6 +101,7 @@ class _Search:
             residual=settings.residual is not False,
             periods=periods if record.steps >= _LONG_RECORD else (),
             spacing=record.spacing if record.spacing > 0 else 1.0,
+            shares=(1.0,),
         )
         # Brief trials settle the scale, the cycles and whether there is a low-rank part.
         low, *higher = self._ranks(first, _RANKS)
@@ -78,7 +109,10 @@ class _Search:
         for rank in higher[:1]:
             best = self._better(best, replace(best.recipe, rank=rank), brief=True)
         for scaling in scalings[1:]:
-            best = self._better(best, replace(best.recipe, scalings=(scaling,)), brief=True)
+            other = self._better(best, replace(best.recipe, scalings=(scaling,)), brief=True)
+            # The log scale estimates medians. For showers those lie far below the mean, and totals would too.
+            if abs(other.misses[0].sum()) <= _MOST_BIAS * np.abs(other.misses[0]).sum():
+                best = other
         if periods and record.steps < _LONG_RECORD and span >= 1.95 * max(periods):
             best = self._better(best, replace(best.recipe, periods=periods), brief=True)
         ranks = self._ranks(first, _RANKS[1:] if best.recipe.rank else _RANKS[:1])
@@ -97,6 +131,7 @@ class _Search:
             max(recipes, key=lambda recipe: len(recipe.periods)),
             variables=tuple(range(len(alone))),
             scalings=tuple(recipe.scalings[0] for recipe in recipes),
+            shares=(1.0,) * len(alone),
             residual=any(recipe.residual for recipe in recipes),
         )
         return self._best_rank(joint, self._ranks(joint, (max(ranks), sum(ranks))))

@@ -15,6 +15,7 @@ class Block:
     values: np.ndarray  # (steps, variables, levels, ny, nx), or (steps, variables, levels, stations)
     days: np.ndarray  # increasing, from an origin that never changes
     positions: np.ndarray | None = None  # stations only: (stations, d) Cartesian coordinates
+    threads: int = 1  # how many may work on the block; the result does not depend on it
 
 
 @dataclass(frozen=True)
@@ -76,13 +77,14 @@ class Recipe:
     residual: bool
     periods: tuple[float, ...]  # of the baseline's harmonics, in days
     spacing: float  # the usual step, in days: the unit of all time lags
+    shares: tuple[float, ...]  # for each variable, this recipe's weight in its fill
     calibrations: tuple[tuple[float, ...], ...] = ()  # for each variable, the weights of the error model
     rmse: tuple[float | None, ...] = ()  # for each variable, on the held-out observations
 
 
 @dataclass(frozen=True)
 class Choices:
-    """What `choose` settled on. Every variable is in one recipe."""
+    """What `choose` settled on. A variable's fill is the weighted mean over the recipes that hold it."""
 
     recipes: tuple[Recipe, ...]
     limits: tuple[tuple[float, float], ...]
@@ -90,7 +92,11 @@ class Choices:
 
     @property
     def rank(self) -> int:
-        return max(recipe.rank for recipe in self.recipes)
+        """The most components that are kept for any variable."""
+        return max(sum(recipe.rank for recipe in self._of(variable)) for variable in range(len(self.limits)))
+
+    def _of(self, variable: int) -> list[Recipe]:
+        return [recipe for recipe in self.recipes if variable in recipe.variables]
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -108,14 +114,16 @@ class Choices:
         )
 
     def summary(self, variable: int) -> dict[str, Any]:
-        recipe = next(recipe for recipe in self.recipes if variable in recipe.variables)
+        """The choices of the recipe that counts most for a variable."""
+        shares = {recipe: recipe.shares[recipe.variables.index(variable)] for recipe in self._of(variable)}
+        recipe = max(shares, key=shares.__getitem__)
         at = recipe.variables.index(variable)
         return {
             "rank": recipe.rank,
             "layout": recipe.layout,
             "log": recipe.scalings[at].knee is not None,
             "residual": recipe.residual,
-            "together": len(recipe.variables) > 1,
+            "together": any(len(one.variables) > 1 and share > 0 for one, share in shares.items()),
             "cycles": sorted({"daily" if period <= 1 else "yearly" for period in recipe.periods}),
             "rmse": recipe.rmse[at],
         }

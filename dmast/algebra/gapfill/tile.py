@@ -18,7 +18,7 @@ WORK_BYTES_PER_VALUE = 72  # of a block, at the peak of `choose`, `learn` or `co
 
 def model_bytes_per_cell(rank: int) -> int:
     """An upper bound on a model's size, for each cell of each variable and level."""
-    return 4 * (rank + 12)
+    return 4 * (rank + 24)
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class TileModel:
 def learn(
     model: TileModel | None, block: Block, choices: Choices, fresh: np.ndarray | None = None
 ) -> TileModel:
-    """The model with a block folded in. For an update, `fresh` marks the new steps and the rest is context."""
+    """The model with a block folded in. For an update, `fresh` marks the new steps; the rest is context."""
     old = model.fields if model else (None,) * len(choices.recipes)
     learned = (
         learn_field(one, Field(block, recipe), fresh, choices.forgetting)
@@ -81,7 +81,7 @@ def learn(
 def complete(model: TileModel, block: Block, choices: Choices) -> tuple[np.ndarray, np.ndarray]:
     """Estimates and their standard deviations, shaped like the values; NaN for a layer never observed."""
     shape = block.values.shape
-    estimate, error = np.empty(shape, block.values.dtype), np.empty(shape, np.float32)
+    estimate, error = np.zeros(shape, block.values.dtype), np.zeros(shape, np.float32)
     for one, recipe in zip(model.fields, choices.recipes, strict=True):
         field = Field(block, recipe)
         # Cells, or a whole field, may have their first observations in this block.
@@ -96,9 +96,12 @@ def complete(model: TileModel, block: Block, choices: Choices) -> tuple[np.ndarr
         unseen = ~(one.baseline.age.any(axis=1) | field.known.any(axis=(0, 2))).reshape(-1, shape[2])
         for at, (variable, scaling) in enumerate(zip(recipe.variables, recipe.scalings, strict=True)):
             values = scaling.backward(filled[:, at], estimate.dtype)
-            np.clip(values, *choices.limits[variable], out=estimate[:, variable])
-            np.multiply(deviation[:, at], scaling.slope(values), out=error[:, variable])
+            error[:, variable] += deviation[:, at] * (recipe.shares[at] * scaling.slope(values))
+            values *= recipe.shares[at]
+            estimate[:, variable] += values
             estimate[:, variable, unseen[at]] = error[:, variable, unseen[at]] = np.nan
+    for variable, limits in enumerate(choices.limits):
+        estimate[:, variable].clip(*limits, out=estimate[:, variable])
     return estimate, error
 
 

@@ -28,7 +28,7 @@ _CALIBRATION_VALUES = 20_000
 class Outcome:
     recipe: Recipe
     fits: list[tuple["_Sample", Field, FieldModel, Refill]]
-    scores: np.ndarray  # for each of the recipe's variables; 1 for one with nothing held out
+    misses: list[np.ndarray]  # for each of the recipe's variables, its errors on the held-out observations
 
     @property
     def variance(self) -> float:
@@ -37,7 +37,13 @@ class Outcome:
 
     @property
     def score(self) -> float:
-        return math.exp(np.log(self.scores).mean())
+        """A mean error over the variables. The RMSE alone would let a few outliers choose."""
+        sizes = [np.abs(one) for one in self.misses if len(one)]
+        return math.prod((np.square(one).mean() * one.mean()) ** (1 / 3 / len(sizes)) for one in sizes)
+
+
+def rmse(misses: np.ndarray) -> float | None:
+    return math.sqrt(np.square(misses).mean()) if len(misses) else None
 
 
 class _Sample:
@@ -54,7 +60,7 @@ class _Sample:
         field, draft = self._draft(recipe, brief)
         field = field.with_recipe(recipe)
         model = draft.fit(field) if brief else draft.settled(field)
-        refilled = refill(model, field, ROUGH_ITERATIONS, draft.filled)
+        refilled = refill(model, field, ROUGH_ITERATIONS)
         if brief and recipe.rank <= DRAFT_RANK:
             self._drafts[recipe, False] = field, replace(draft, filled=refilled.filled)
         return field, model, refilled
@@ -96,12 +102,18 @@ class Trials:
             for sample in self._samples
             if np.isfinite(sample.block.values[:, recipe.variables]).any()
         ]
-        return self._scored(recipe, fits)
+        misses = [
+            np.concatenate(
+                [np.zeros(0), *(self._misses(fit[0], variable, recipe, fit[3])[1] for fit in fits)]
+            )
+            for variable in recipe.variables
+        ]
+        return Outcome(recipe, fits, misses)
 
     def calibrated(self, outcome: Outcome) -> Recipe:
         """The recipe with its error model and its held-out RMSE."""
         recipe, fits = outcome.recipe, outcome.fits
-        calibrations, rmse = [], []
+        calibrations = []
         for variable, scaling in zip(recipe.variables, recipe.scalings, strict=True):
             designs, misses, units = [np.zeros((0, feature_count(recipe)))], [np.zeros(0)], [np.zeros(0)]
             for sample, field, model, refilled in fits:
@@ -119,18 +131,9 @@ class Trials:
             design, miss, unit = np.concatenate(designs), np.concatenate(misses), np.concatenate(units)
             some = slice(None, None, 1 + len(miss) // _CALIBRATION_VALUES)
             calibrations.append(calibrate(design[some], (miss / unit)[some]))
-            rmse.append(math.sqrt(np.square(miss).mean()) if len(miss) else None)
-        return replace(recipe, calibrations=tuple(calibrations), rmse=tuple(rmse))
-
-    def _scored(self, recipe: Recipe, fits: list[tuple[_Sample, Field, FieldModel, Refill]]) -> Outcome:
-        scores = np.ones(len(recipe.variables))
-        for at, variable in enumerate(recipe.variables):
-            parts = [self._misses(sample, variable, recipe, refilled)[1] for sample, *_, refilled in fits]
-            misses = np.abs(np.concatenate([np.zeros(0), *parts]))
-            if len(misses):
-                # The RMSE alone would let a few outliers choose.
-                scores[at] = np.square(misses).mean() ** (1 / 3) * misses.mean() ** (1 / 3) + 1e-100
-        return Outcome(recipe, fits, scores)
+        return replace(
+            recipe, calibrations=tuple(calibrations), rmse=recipe.rmse or tuple(map(rmse, outcome.misses))
+        )
 
     def _misses(
         self, sample: _Sample, variable: int, recipe: Recipe, refilled: Refill

@@ -9,6 +9,7 @@ from dmast.algebra.gapfill.field import Field, FieldModel, Refill
 from dmast.algebra.gapfill.terms import Recipe
 
 _COVERAGE = 0.95  # of the held-out values, by ±1.96 errors
+_MOST = 4  # times a cell's own deviation: a bound on errors where the features lie beyond those held out
 _FEWEST = 30  # held-out values that a calibration needs
 _UNCALIBRATED = (0.0, 0.5, 0.0, 1.0, 0.3, 0.3, 0.3, 0.3, 0.3, 0.0, 0.3)  # for too few of them
 
@@ -61,7 +62,7 @@ def errors(model: FieldModel, field: Field, refilled: Refill) -> np.ndarray:
     exponent = sum(
         weight * feature for weight, feature in zip(weights, features(model, field, refilled), strict=False)
     )
-    deviation = np.exp(exponent) * typical_error(model, field, refilled)
+    deviation = np.minimum(np.exp(exponent) * typical_error(model, field, refilled), _MOST * refilled.scale)
     empty = ~field.known.any(axis=2)
     for layer in np.flatnonzero(empty.any(axis=0)):
         # Held-out gaps seldom span a whole step, so here the covariance in time sets a floor.
