@@ -7,6 +7,7 @@ from fields import FIXED, KRIGED, clouded, network, rmse, weather
 
 import dmast
 from dmast import DmastError
+from dmast.cli.main import run
 from dmast.labels import Flag
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -38,11 +39,19 @@ def test_choices_are_recorded_and_can_be_overridden():
     assert attrs["dmast_tiles"] == 2
 
 
-@pytest.mark.parametrize("options", [KRIGED, FIXED | {"max_gap": "9d", "tile": 6, "limits": (0, 40)}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        KRIGED | {"log": True, "together": True},
+        KRIGED | {"rank": 0},
+        FIXED | {"layout": "modes"},
+        FIXED | {"max_gap": "9d", "tile": 6, "limits": (0, 40)},
+    ],
+)
 def test_land_stays_empty(options):
-    gappy = clouded(weather())
+    gappy = clouded(weather(20))
     gappy[:, :7, :7] = np.nan
-    result = dmast.fill(gappy, **options)
+    result = dmast.fill(xr.Dataset({"sst": gappy, "air": clouded(weather(20), seed=1)}), **options)
     land = result.isel(lat=slice(7), lon=slice(7))
     assert land.sst.isnull().all() and land.sst_error.isnull().all() and (land.sst_flag == Flag.OUTSIDE).all()
     assert (result.sst_flag == Flag.OUTSIDE).sum() == land.sst.size
@@ -147,9 +156,10 @@ def test_a_limit_gives_way_to_data_that_pass_it(lazy):
 
 def test_chlorophyll_takes_a_log_scale_and_keeps_its_zeros():
     truth = np.exp(1.6 * (weather(60, 20, 20) - 15))
-    truth[5, :2, :2] = 0
+    truth[:, :4, :4] = 0
     gappy = clouded(truth)
     result = dmast.fill(gappy)
+    assert result.sst[:, :3, :3].mean() < 0.05 * truth.median()
     assert result.sst.attrs["dmast_log"] == "true"
     assert result.sst.min() == 0
     xr.testing.assert_equal(result.sst.where(gappy.notnull()), gappy)
@@ -254,6 +264,32 @@ def test_a_constant_field_a_full_one_and_a_lone_series(tmp_path):
     series = clouded(truth)[:, 3, 3]
     assert series.isnull().any()
     assert dmast.fill(series, to=tmp_path / "out.zarr").sst.notnull().all()
+
+
+def test_a_field_with_no_valid_value_stays_empty_beside_others(tmp_path):
+    gappy = clouded(weather(12))
+    data = xr.Dataset({"sst": gappy, "ice": gappy * np.nan, "deep": gappy.expand_dims(depth=2) * np.nan})
+    result = dmast.fill(data, to=tmp_path / "out.zarr").compute()
+    assert result.sst.notnull().all()
+    for name in ("ice", "deep"):
+        assert result[name].isnull().all() and (result[f"{name}_flag"] == Flag.OUTSIDE).all()
+
+
+@pytest.mark.parametrize("shape", [(1, 600), (600, 1), (1, 1)])
+def test_a_single_row_column_or_cell(shape):
+    truth = weather(16, *np.maximum(shape, 2))[:, : shape[0], : shape[1]].drop_vars(["lat", "lon"])
+    gappy = truth.where(np.random.default_rng(0).random(truth.shape) > 0.3)
+    assert rmse(dmast.fill(gappy, **KRIGED).sst, truth, gappy) < 0.7 * rmse(gappy.mean("time"), truth, gappy)
+
+
+def test_the_command_sums_up_what_it_filled_and_left(tmp_path, capsys):
+    gappy = weather(20, 4, 5)
+    gappy[:, 0, 0] = gappy[3] = gappy[8:14, 1, 1] = np.nan
+    gappy.to_netcdf(tmp_path / "in.nc")
+    assert not run(["fill", str(tmp_path / "in.nc"), "-o", str(tmp_path / "out.nc"), "--max-gap", "3d"])
+    printed = capsys.readouterr().out
+    for words in ("filled 19 of 380 values", "1 empty step,", "6 values left", "5.0% of the field left out"):
+        assert words in printed
 
 
 def test_nothing_valid_is_refused():

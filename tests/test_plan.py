@@ -2,6 +2,7 @@
 
 import math
 from itertools import product
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,10 +11,11 @@ from hypothesis import strategies as st
 
 from dmast import DmastError
 from dmast.blocks import tiling
-from dmast.blocks.boxes import Blender, box_tiles, output_bands
+from dmast.blocks.boxes import Blender, box_tiles, output_bands, output_blocks
 from dmast.blocks.budget import Budget, parse_memory
 from dmast.blocks.census import Census
-from dmast.blocks.plan import Job, plan
+from dmast.blocks.job import Job
+from dmast.blocks.plan import plan
 from dmast.blocks.regions import pick, regular_edges
 from dmast.blocks.slabs import cut_steps, slab_length, slab_unit, spread, surround
 
@@ -138,6 +140,18 @@ def test_large_cubes_fit_and_are_read_about_three_times_at_most(shape, chunks, m
     assert plan(job, Budget(parse_memory(memory), workers, 1 if workers else 2), scratch=True).reads <= 3.6
 
 
+def test_shuffled_stations_are_not_cut_into_tasks_that_repeat_each_other():
+    positions = np.random.default_rng(0).random((20_000, 2))
+    job = job_for(48, tiling.Space((1, 1, 20_000), positions=positions), (1, 1, 1, 20_000))
+    assert len(plan(job, Budget(10**11, 64, 1), scratch=True).complete.bands[1]) <= 4
+    assert output_blocks(job.tiling, 48)[1] >= 20_000
+
+
+def test_the_depth_of_a_map_costs_the_census_no_more_than_its_chunk():
+    job = job_for(365, tiling.Space((1, 50, 720, 1440)), (1, 1, 50, 720, 1440))
+    assert plan(job, Budget(4 * 10**9, 2, 1), scratch=True).census.bytes < 6 * job.chunk_bytes
+
+
 def test_ten_times_the_steps_take_no_more_memory():
     jobs = [job_for(steps, tiling.Space((1, 1, 512, 512)), (1, 1, 1, 512, 512)) for steps in (819, 8192)]
     short, long = (plan(job, Budget(2 * 10**9, 2, 1), scratch=True).peak for job in jobs)
@@ -151,8 +165,9 @@ def test_the_census_of_parts_is_that_of_the_whole(seed, cut, fineness):
     values = np.round(rng.standard_normal((30, 1, 1, 7)) * fineness).astype(np.float32)
     values[rng.random(values.shape) < 0.4] = np.nan
     census = Census.blank(values.shape)
-    for part in (slice(cut, 30), slice(0, cut)):
-        census.add(Census.of(values[part], None), (part, slice(0, 1), slice(0, 7)))
+    with mock.patch("dmast.blocks.census._CACHED_VALUES", cut):  # pieces of a step, or of several
+        for part in (slice(cut, 30), slice(0, cut)):
+            census.add(Census.of(values[part], None), (part, slice(0, 1), slice(0, 7)))
     observed = ~np.isnan(values)
     distinct, counts = np.unique(values[observed], return_counts=True)
     ends = np.isin(distinct, [*distinct[:5], *distinct[-5:]])

@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 import tracemalloc
+from collections import defaultdict
 from contextlib import suppress
 
 import dask.array as da
@@ -12,23 +13,24 @@ import numpy as np
 import pytest
 import xarray as xr
 from distributed import Client, LocalCluster, get_task_stream
-from fields import FIXED, clouded, weather
+from fields import FIXED, KRIGED, clouded, weather
 
 import dmast
 from dmast import DmastError
 from dmast.api.fill import plan_fill
-from dmast.blocks import plan, regions
+from dmast.blocks import grouping, plan, regions, slabs
 from dmast.blocks.budget import PROCESS_BYTES, parse_memory
 from dmast.blocks.running import each
 from dmast.models.filling import outputs, session
 
 BLOCKS = FIXED | {"tile": 24, "slab": 32}
+LAYOUTS = [(4, -1, -1), (-1, 4, 4), ((30, 3, 41, 22), (9, 11), -1)]  # by map, by series, ragged
 
 
 @pytest.fixture(scope="module", autouse=True)
 def small_samples():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(plan, "SAMPLE_VALUES", 20_000)
+        patch.setattr(plan, "SAMPLE_VALUES", 4000)
         yield
 
 
@@ -46,9 +48,8 @@ def expected(gappy):
 def out_of_core(monkeypatch):
     """Scale down the sizes that keep the overheads of large jobs low, so that a small cube behaves as one."""
     monkeypatch.setattr(session, "_SMALL_BYTES", 0)
-    for module in (plan, regions):
-        monkeypatch.setattr(module, "PIECE_VALUES", 5000)
-    monkeypatch.setattr(plan, "_TASK_COST", 1e4)
+    monkeypatch.setattr(regions, "_PIECE_VALUES", 5000)
+    monkeypatch.setattr(grouping, "_TASK_COST", 1e4)
 
 
 class Counted:
@@ -79,9 +80,7 @@ def least_memory(data, **options):
     return parse_memory(str(refusal.value).split("needs ")[1].split()[0]) + 2 * 10**6
 
 
-@pytest.mark.parametrize(
-    ("chunks", "tight"), [((4, -1, -1), True), ((-1, 8, 8), True), (((30, 3, 41, 22), (9, 11), -1), False)]
-)
+@pytest.mark.parametrize(("chunks", "tight"), list(zip(LAYOUTS, [True, True, False], strict=True)))
 def test_any_layout_gives_the_same_result_in_about_three_passes(
     chunks, tight, gappy, expected, tmp_path, out_of_core
 ):
@@ -107,13 +106,44 @@ def test_many_files_are_read_about_three_times(gappy, expected, tmp_path, out_of
     assert 1 <= sum(sizes) / gappy.size <= 3.6
 
 
+@pytest.mark.parametrize("chunks", LAYOUTS)
+def test_a_fit_with_no_place_for_a_copy_reads_twice_and_a_sample(chunks, gappy, out_of_core):
+    lazy, source = counted(gappy, chunks)
+    passes = {}
+    dmast.fill(lazy, progress=lambda stage, *_: passes.update({stage: source.passes}), **BLOCKS)
+    census, sample, learning = np.diff([0, *passes.values()])
+    assert census == 1 and 0 < sample < 0.7 and 1 <= learning <= 1.25
+
+
+def test_samples_that_share_chunks_are_read_together(gappy, out_of_core, monkeypatch):
+    monkeypatch.setattr(plan, "SAMPLE_VALUES", 40_000)
+    lazy, source = counted(gappy, (4, -1, -1))
+    options, passes = BLOCKS | {"tile": 12, "slab": 96}, {}
+    assert plan.sample_shape(plan_fill(lazy, **options).plans[0].job) == (4, 96)
+    dmast.fill(lazy, progress=lambda stage, *_: passes.update({stage: source.passes}), **options)
+    assert passes == {"reading": 1, "choosing": 2, "learning": 3}
+
+
 def test_a_lazy_result_fills_only_what_is_asked_for(gappy, expected, out_of_core):
     lazy, source = counted(gappy, (4, -1, -1))
     result = dmast.fill(lazy, **BLOCKS)
     fitted = source.passes
     xr.testing.assert_equal(result.isel(time=70).compute(), expected.isel(time=70))
-    assert fitted < 2.6 and 0 < source.passes - fitted < 0.8
+    assert 0 < source.passes - fitted < 0.8
+    source.sizes.clear()
     xr.testing.assert_equal(result.compute(), expected)
+    assert fitted < 2.3 and source.passes < 1.3
+
+
+def test_memory_chunks_and_destination_do_not_move_the_slabs(tmp_path, out_of_core, monkeypatch):
+    """The last pass halves the one slab, at a multiple of more steps than the store's chunks have."""
+    monkeypatch.setattr("dmast.store.chunks.VALUES", 0)
+    monkeypatch.setattr(slabs, "_SHARED_VALUES", 0)
+    gappy = clouded(weather(110, 8, 9))
+    whole, tight = dmast.fill(gappy, **KRIGED), KRIGED | {"to": tmp_path / "out.zarr"}
+    lazy = gappy.chunk(time=13, lat=3)
+    xr.testing.assert_equal(dmast.fill(lazy, memory=least_memory(lazy, **tight), **tight).compute(), whole)
+    xr.testing.assert_equal(dmast.fill(lazy, **KRIGED).compute(), whole)
 
 
 def test_a_lazy_transform_reads_nothing_until_it_is_computed(gappy):
@@ -139,7 +169,7 @@ def test_the_plan_of_a_terabyte_prints_at_once():
 
 @pytest.mark.parametrize("residual", [False, True])
 def test_the_memory_in_use_stays_within_the_plan(residual, tmp_path, out_of_core):
-    lazy = clouded(weather(96, 60, 60)).chunk(time=4)
+    lazy = clouded(weather(64, 48, 60)).chunk(time=4)
     options = BLOCKS | {"to": tmp_path / "out.zarr", "tile": 48, "residual": residual}
     dmast.fill(lazy[:8, :8, :8], **options)  # imports are not what is measured
     memory = least_memory(lazy, **options)
@@ -153,10 +183,11 @@ def test_the_memory_in_use_stays_within_the_plan(residual, tmp_path, out_of_core
 
 
 def test_progress_counts_each_stage_to_its_end(gappy):
-    calls = {}
-    dmast.fill(gappy[:60], progress=lambda stage, *done: calls.update({stage: done}), **BLOCKS)
+    calls = defaultdict(list)
+    dmast.fill(gappy[:64], progress=lambda stage, done, total: calls[stage].append(done / total), **BLOCKS)
     assert list(calls) == ["reading", "choosing", "learning", "filling"]
-    assert all(done == total > 0 for done, total in calls.values())
+    assert all(shares == sorted(shares) and (shares[0], shares[-1]) == (0, 1) for shares in calls.values())
+    assert len(calls["learning"]) == len(calls["filling"]) == 1 + 2 * 3  # each slab of each tile
 
 
 def test_an_error_stops_the_tasks_beside_it():

@@ -9,7 +9,7 @@ import zarr
 
 from dmast.blocks.budget import active_client
 from dmast.blocks.running import Progress
-from dmast.blocks.slabs import UNIT, slab_unit
+from dmast.blocks.slabs import slab_unit
 from dmast.blocks.workers import Findable, check_workers
 from dmast.labels import Data, history_line
 from dmast.models.filler import Filler
@@ -48,8 +48,8 @@ def fill(
       and `forgetting`
     - the work: `memory` for all processes together, `tile`, `slab`
 
-    `progress` is called with a stage's name, its tasks done and their total. `history` replaces the line that
-    is added to the attribute of that name. Unless the result is lazy and not yet computed, its
+    `progress` is called with a stage's name, its work done and its total work. `history` replaces the line
+    that is added to the attribute of that name. Unless the result is lazy and not yet computed, its
     `encoding["counts"]` has each field's number of values with each flag, and of empty steps.
     """
     filler = Filler(**settings)
@@ -111,8 +111,7 @@ def _check_cluster(data: Data, output: "Output | None" = None) -> None:
 
 def _chunks(data: Data, group: Group) -> Mapping[str, int]:
     """A chunk spans one level of one tile's core, and a number of steps that divides every slab."""
-    steps = slab_unit(group.slab) if group.slab < len(data.days) else max(len(data.days) // 4, UNIT)
-    block = {data.time: 2 ** int(np.log2(steps))} | dict.fromkeys(group.extra, 1)
+    block = {data.time: slab_unit(group.slab)} | dict.fromkeys(group.extra, 1)
     block |= {dim: axis.core for dim, axis in zip(group.space, group.tiling[1:], strict=False)}
     return dict(zip(block, store_chunks(list(block), list(block.values()), data.time), strict=True))
 

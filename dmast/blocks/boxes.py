@@ -8,8 +8,10 @@ from itertools import pairwise, product
 
 import numpy as np
 
-from dmast.blocks.regions import compact
+from dmast.blocks.regions import compact, distinct
 from dmast.blocks.tiling import Axis, Tile, Tiling
+
+_STATION_BLOCK_VALUES = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +26,20 @@ class Band:
 Box = Sequence[Band]
 
 
+def output_blocks(tiling: Tiling, depth: int, chunks: Sequence[int] = ()) -> tuple[int, ...]:
+    """The blocks in which output is finished: a tile's core, or `chunks` along space.
+
+    A tile of stations is scattered over all blocks, so those are made wide, for `depth` values to a cell.
+    """
+    levels, *space = (axis.core for axis in tiling)
+    space = list(chunks) or space
+    if len(space) == 1:
+        space[0] *= max(
+            min(_STATION_BLOCK_VALUES // (depth * levels * space[0]), -(-tiling[1].size // space[0])), 1
+        )
+    return levels, *space
+
+
 def learning_bands(axis: Axis, count: int) -> list[Band]:
     """The spans in `count` groups, each span once."""
     return [_band(axis, spans) for spans in _shares(len(axis.spans), count)]
@@ -34,7 +50,7 @@ def output_bands(axis: Axis, count: int, chunk: int) -> list[Band]:
     owner = np.repeat(np.arange(len(axis.spans)), [len(span) for span in axis.spans])
     runs = _shares(math.ceil(axis.size / chunk), count)
     run = np.searchsorted([run.stop for run in runs], np.concatenate(axis.spans) // chunk, "right")
-    pairs = np.unique(run * len(axis.spans) + owner)
+    pairs = distinct(run * len(axis.spans) + owner)
     spans = np.split(pairs % len(axis.spans), np.flatnonzero(np.diff(pairs // len(axis.spans))) + 1)
     return [
         _band(axis, own.tolist(), range(run.start * chunk, min(run.stop * chunk, axis.size)))
@@ -47,7 +63,7 @@ def _shares(total: int, count: int) -> list[range]:
 
 
 def _band(axis: Axis, spans: Sequence[int], output: range = range(0)) -> Band:
-    return Band(tuple(spans), np.unique(np.concatenate([axis.spans[span] for span in spans])), output)
+    return Band(tuple(spans), distinct(np.concatenate([axis.spans[span] for span in spans])), output)
 
 
 def box_tiles(box: Box) -> list[Tile]:

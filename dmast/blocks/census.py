@@ -5,8 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dmast.blocks.regions import boxes_between, piece_shape, regular_edges
+
 _KEPT = 5  # distinct values at each end
 _CACHED_VALUES = 2**18
+#: What counting takes beside the values.
+CENSUS_BYTES = 48 * _CACHED_VALUES
 _MARKERS = [99, 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 999999, 9999999, 8888, 888]
 _MARKERS += [127, 128, 255, 32767, 32768, 65535, 2147483647, 2147483648]
 
@@ -119,16 +123,17 @@ class Census:
     def of(cls, values: np.ndarray, excluded: np.ndarray | None) -> "Census":
         """Count a box of (steps, variables, levels, *space), without the cells in `excluded`."""
         census = cls.blank(values.shape)
-        length = max(_CACHED_VALUES // math.prod(values.shape[2:]), 1)
+        shape = (len(values), 1, *values.shape[2:])
+        edges = regular_edges(shape, piece_shape(shape, [1] * len(shape), _CACHED_VALUES))
         for variable in range(values.shape[1]):
-            for start in range(0, len(values), length):
-                part = values[start : start + length, variable]
-                part = part if excluded is None else np.where(excluded, np.nan, part)
+            for steps, _, *cells in boxes_between(edges):
+                part = values[steps, variable, *cells]
+                part = part if excluded is None else np.where(excluded[*cells], np.nan, part)
                 observed = part == part
                 counts = _count_steps(observed)
                 if counts.any():
-                    census.counts[start : start + length, variable] = counts
-                    census.seen[variable] |= observed.any(axis=0)
+                    census.counts[steps, variable] += counts
+                    census.seen[variable, *cells] |= observed.any(axis=0)
                     census.extremes[variable] = census.extremes[variable].including(part, int(counts.sum()))
         return census
 

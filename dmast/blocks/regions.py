@@ -1,10 +1,10 @@
 """Reading a region of a cube of (steps, variables, levels, *space) within a known amount of memory."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
+from itertools import pairwise, product, starmap
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from dmast.blocks.running import each
 
 #: A region is read in pieces of whole chunks, of about this many values.
-PIECE_VALUES = 2**21
+_PIECE_VALUES = 2**21
 
 
 #: For each axis of a cube, the positions at which its chunks start, and then its size.
@@ -55,6 +55,10 @@ def regular_edges(shape: Sequence[int], chunks: Sequence[int]) -> Edges:
     )
 
 
+def boxes_between(edges: Sequence[np.ndarray]) -> Iterator[tuple[slice, ...]]:
+    return product(*(list(starmap(slice, pairwise(axis.tolist()))) for axis in edges))
+
+
 def longest_chunks(edges: Edges) -> tuple[int, ...]:
     return tuple(int(np.diff(axis).max()) for axis in edges)
 
@@ -79,17 +83,24 @@ class Region:
     """Values in memory, with the increasing positions in the cube that they have along each axis."""
 
     values: np.ndarray
-    start: int  # the first step
+    steps: np.ndarray
     index: tuple[np.ndarray, ...]  # along levels and space
 
     @classmethod
     def whole(cls, values: np.ndarray) -> "Region":
-        return cls(values, 0, tuple(np.arange(size) for size in values.shape[2:]))
+        return cls(values, np.arange(len(values)), tuple(np.arange(size) for size in values.shape[2:]))
 
     def take(self, steps: range, index: Sequence[np.ndarray]) -> np.ndarray:
         """The values at these positions of the cube: a view if they have no holes."""
         places = [np.searchsorted(held, wanted) for held, wanted in zip(self.index, index, strict=True)]
-        return pick(self.values[steps.start - self.start : steps.stop - self.start], places)
+        first = np.searchsorted(self.steps, steps.start)
+        return pick(self.values[first : first + len(steps)], places)
+
+
+def distinct(positions: np.ndarray) -> np.ndarray:
+    """`np.unique` by sorting, which is many times quicker on integers than its hash table."""
+    ordered = np.sort(positions)
+    return ordered[np.diff(ordered, prepend=-1) > 0]
 
 
 def compact(positions: np.ndarray) -> slice | np.ndarray:
@@ -110,8 +121,9 @@ def pick(values: np.ndarray, index: Sequence[np.ndarray]) -> np.ndarray:
     return values
 
 
-def piece_shape(shape: Sequence[int], chunks: Sequence[int], values: int) -> tuple[int, ...]:
+def piece_shape(shape: Sequence[int], chunks: Sequence[int], values: int | None = None) -> tuple[int, ...]:
     """A box of whole chunks and all variables, of at most `values` values unless one chunk holds more."""
+    values = _PIECE_VALUES if values is None else values
     piece = [min(chunk, size) for chunk, size in zip(chunks, shape, strict=True)]
     piece[1] = shape[1]
     for axis in reversed(range(len(piece))):
@@ -119,14 +131,16 @@ def piece_shape(shape: Sequence[int], chunks: Sequence[int], values: int) -> tup
     return tuple(piece)
 
 
-def read_region(source: Source | Region, steps: range, index: Sequence[np.ndarray], team: int = 1) -> Region:
-    """Read the increasing positions `index`, each chunk once. What is in memory already is not copied."""
+def read_region(
+    source: Source | Region, steps: range | np.ndarray, index: Sequence[np.ndarray], team: int = 1
+) -> Region:
+    """Read the increasing positions `steps` and `index`, each chunk once. What is in memory is not copied."""
     if isinstance(source, Region):
         return source
-    wanted = [np.arange(steps.start, steps.stop), *index]
+    wanted = [np.asarray(steps), *index]
     variables, edges = int(source.edges[1][-1]), [source.edges[0], *source.edges[2:]]
     extent = [touched(own, at[0], at[-1] + 1) for own, at in zip(edges, wanted, strict=True)]
-    piece = piece_shape([extent[0], variables, *extent[1:]], longest_chunks(source.edges), PIECE_VALUES)
+    piece = piece_shape([extent[0], variables, *extent[1:]], longest_chunks(source.edges))
     parts = list(map(_pieces, wanted, edges, [piece[0], *piece[2:]]))
 
     def read(places: tuple[slice, ...]) -> np.ndarray:
@@ -139,11 +153,11 @@ def read_region(source: Source | Region, steps: range, index: Sequence[np.ndarra
 
     pieces = list(product(*parts))
     if len(pieces) == 1:
-        return Region(read(pieces[0]), steps.start, tuple(index))
+        return Region(read(pieces[0]), wanted[0], tuple(index))
     values = np.empty((len(steps), variables, *map(len, index)), source.dtype)
     for _ in each(fetch, pieces, team):
         pass
-    return Region(values, steps.start, tuple(index))
+    return Region(values, wanted[0], tuple(index))
 
 
 def _pieces(positions: np.ndarray, edges: np.ndarray, width: int) -> list[slice]:

@@ -9,8 +9,9 @@ import uuid
 import warnings
 import zlib
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextvars import ContextVar
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -24,9 +25,12 @@ Result = TypeVar("Result")
 Progress = Callable[[str, int, int], None]
 
 _thread = threading.local()
+_listener: ContextVar[Callable[[float], None]] = ContextVar("listener", default=lambda share: None)
 
 
-def each(function: Callable[[Item], Result], items: Iterable[Item], team: int) -> Iterator[Result]:
+def each(
+    function: Callable[[Item], Result], items: Iterable[Item], team: int
+) -> Generator[Result, None, None]:
     """`map` on `team` threads, in order, with at most one result waiting beside those being made.
 
     If the caller stops, by an error or Ctrl-C, any `each` inside `function` stops at its next item.
@@ -52,6 +56,46 @@ def each(function: Callable[[Item], Result], items: Iterable[Item], team: int) -
                 yield waiting.popleft().result()
         finally:
             stop.set()
+
+
+class Meter:
+    """Reports how far a stage is, in hundredths of its tasks."""
+
+    def __init__(self, progress: Progress | None, stage: str, tasks: int) -> None:
+        self._progress, self._stage, self._tasks = progress or (lambda *_: None), stage, tasks
+        self._done, self._lock = 0.0, threading.Lock()
+        self._progress(stage, 0, 100 * tasks)
+
+    def add(self, tasks: float) -> None:
+        with self._lock:
+            before, self._done = self._done, self._done + 100 * tasks
+            if round(self._done) > round(before):
+                self._progress(self._stage, round(self._done), 100 * self._tasks)
+
+    def following(self, function: Callable[[Any, Item], Result]) -> Callable[[Any, Item], Result]:
+        """A task for this process's threads, which counts as it goes by its calls of `progressed`."""
+
+        def task(shared: Any, item: Item) -> Result:
+            shares: list[float] = []
+
+            def listen(share: float) -> None:
+                shares.append(share)
+                self.add(share)
+
+            token = _listener.set(listen)
+            try:
+                result = function(shared, item)
+            finally:
+                _listener.reset(token)
+            self.add(1 - sum(shares))
+            return result
+
+        return task
+
+
+def progressed(share: float) -> None:
+    """Say that the running task has done a further `share` of its work. A stage may be a single task."""
+    _listener.get()(share)
 
 
 def run(

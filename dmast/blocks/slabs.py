@@ -9,9 +9,10 @@ import numpy as np
 from dmast.blocks.tiling import Tiling
 
 #: Slabs are cut at multiples of this, which is the shortest chunk of a store.
-UNIT = 8
+_UNIT = 8
 _SHORTEST = 48
 _ONE_SLAB_VALUES, _TILE_VALUES, _MAP_VALUES = 4_000_000, 1_400_000, 26_000_000
+_SHARED_VALUES = 400_000  # the fewest that are worth filling on two cores
 _LONGEST_BRIDGE = 32  # how many empty steps a halo crosses to reach observations
 
 
@@ -33,12 +34,17 @@ def slab_length(steps: int, variables: int, tiling: Tiling) -> int:
 
 def slab_unit(length: int) -> int:
     """The number of steps, 8 × 2ᵏ, at whose multiples slabs of about `length` are cut."""
-    return UNIT * 2 ** max(int(math.log2(length / (6 * UNIT))), 0)
+    return _UNIT * 2 ** max(int(math.log2(length / (6 * _UNIT))), 0)
 
 
-def cut_steps(steps: range, length: int, unit: int) -> list[range]:
-    """Nearly equal runs of about `length` steps, cut at multiples of `unit` from the first."""
+def cut_steps(steps: range, length: int, unit: int, cells: int = 0) -> list[range]:
+    """Nearly equal runs of about `length` steps, cut at multiples of `unit` from the first.
+
+    With enough `cells` in a step the runs are of an even number, so that no core is left alone with the last.
+    """
     count = max(math.ceil(len(steps) / length - 0.25), 1)
+    if count % 2 and len(steps) // (count + 1) >= _SHORTEST and len(steps) * cells >= _SHARED_VALUES:
+        count += 1
     cuts = {steps.start + unit * round(len(steps) * number / count / unit) for number in range(count)}
     edges = [*sorted(cut for cut in cuts if cut < steps.stop), steps.stop]
     return [range(start, stop) for start, stop in pairwise(edges)]

@@ -7,6 +7,7 @@ axis sum to one at every position, so that weighted sums of tiles have no seams.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import Any
 
@@ -33,11 +34,11 @@ class Axis:
     def size(self) -> int:
         return len(self.home)
 
-    @property
+    @cached_property
     def widest(self) -> int:
         return max(map(len, self.spans))
 
-    @property
+    @cached_property
     def core(self) -> int:
         return int(np.bincount(self.home).max())
 

@@ -2,11 +2,13 @@
 
     python tests/benchmarks/scale.py FOLDER [--size 8GiB] [CASE ...]
 
-FOLDER needs about four times the size free. Cubes are made there once and kept; results are removed.
-Memory is the sum of the resident sets of all the command's processes, sampled every 25 ms.
+With no CASE all are run, which takes about 25 minutes on two cores. FOLDER needs four times the size free.
+Cubes are made there once and kept, and so are the figures, so that cases can be run one by one and still be
+compared. Memory is the sum of the resident sets of all the command's processes, sampled every 25 ms.
 """
 
 import argparse
+import json
 import shutil
 import subprocess
 import sys
@@ -42,34 +44,41 @@ class Case:
 
 CASES = {
     "copy": Case(1, None),
-    "default": Case(1, TWO_WORKERS),
     "plain": Case(1, (*TWO_WORKERS, "--no-residual")),
-    "series": Case(1, TWO_WORKERS, series=True),
-    "series-plain": Case(1, (*TWO_WORKERS, "--no-residual"), series=True),
+    # Without the residual, reading is the largest share of the time, so the layout matters most.
+    "series": Case(1, (*TWO_WORKERS, "--no-residual"), series=True),
     "tenth": Case(0.1, TWO_WORKERS),
-    "tenth-plain": Case(0.1, (*TWO_WORKERS, "--no-residual")),
-    "tenth-series": Case(0.1, TWO_WORKERS, series=True),
-    "tenth-one-worker": Case(0.1, ("--memory", "2GB", "--workers", "1")),
-    "quarter-in-1GB": Case(0.25, ("--memory", "1GB")),
+    "one-worker": Case(0.1, ("--memory", "2GB", "--workers", "1")),
+    "quarter": Case(0.25, ("--memory", "1GB")),
     "wide": Case(0, ("--memory", "4GB", "--workers", "2"), shape=(60, 2600, 2700)),
+    "default": Case(1, TWO_WORKERS),
 }
-USUAL = ["copy", "plain", "tenth", "tenth-one-worker", "quarter-in-1GB", "wide", "default", "series"]
+RATIOS = {
+    "ten times the steps, time": ("default", "tenth", "seconds"),
+    "ten times the steps, memory": ("default", "tenth", "peak"),
+    "chunked by time series over by map, time": ("series", "plain", "seconds"),
+    "one worker over two, time": ("one-worker", "tenth", "seconds"),
+}
 
 
-def measure(command: list) -> tuple[float, int, int]:
-    """Seconds, the peak bytes of all processes together, and the first process's own peak."""
-    start, total, driver = time.perf_counter(), 0, 0
+def measure(command: list) -> dict[str, float]:
+    """Seconds on the clock and of CPU, the peak bytes of all processes together, and the first one's own."""
+    start, peak, driver, cpu = time.perf_counter(), 0, 0, {}
     process, family, looked = psutil.Popen(command), [], 0.0
     while process.poll() is None:
-        with suppress(psutil.Error):
-            if time.perf_counter() - looked > 0.5:
-                family, looked = process.children(recursive=True), time.perf_counter()
-            own = process.memory_info().rss
-            driver, total = max(driver, own), max(total, own + sum(p.memory_info().rss for p in family))
+        if time.perf_counter() - looked > 0.5:
+            with suppress(psutil.NoSuchProcess):
+                family, looked = [process, *process.children(recursive=True)], time.perf_counter()
+                cpu |= {member.pid: sum(member.cpu_times()[:2]) for member in family}
+        resident = {}
+        for member in family:
+            with suppress(psutil.NoSuchProcess):
+                resident[member.pid] = member.memory_info().rss
+        peak, driver = max(peak, sum(resident.values())), max(driver, resident.get(process.pid, 0))
         time.sleep(0.025)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
-    return time.perf_counter() - start, total, driver
+    return {"seconds": time.perf_counter() - start, "cpu": sum(cpu.values()), "peak": peak, "driver": driver}
 
 
 def error_under_clouds(cube: Cloudy, result: Path) -> float:
@@ -95,12 +104,22 @@ def run(name: str, folder: Path, size: int) -> str:
         command = [sys.executable, "-c", COPY, source, result]
     else:
         command = [Path(sys.executable).with_name("dmast"), "fill", source, "-o", result, "-q", *case.options]
-    seconds, total, driver = measure(command)
+    figures = measure(command)
     error = "" if case.options is None else f"{error_under_clouds(cube, result):.3f}"
     shutil.rmtree(result)
-    cells = [name, " × ".join(map(str, shape)), " ".join(case.options or ()), f"{seconds:.1f}"]
-    cells += [f"{prod(shape) / seconds / 1e6:.1f}", f"{total / 1e6:.0f}", f"{driver / 1e6:.0f}", error]
+    (folder / f"{name}-{size}.json").write_text(json.dumps(figures))
+    seconds, cpu, peak, driver = figures.values()
+    cells = [name, " × ".join(map(str, shape)), " ".join(case.options or ()), f"{seconds:.1f}", f"{cpu:.0f}"]
+    cells += [f"{prod(shape) / seconds / 1e6:.1f}", f"{peak / 1e6:.0f}", f"{driver / 1e6:.0f}", error]
     return f"| {' | '.join(cells)} |"
+
+
+def print_ratios(folder: Path, size: int) -> None:
+    for title, (*names, figure) in RATIOS.items():
+        files = [folder / f"{name}-{size}.json" for name in names]
+        if all(file.exists() for file in files):
+            above, below = (json.loads(file.read_text())[figure] for file in files)
+            print(f"- {title}: {above / below:.2f}")
 
 
 def main() -> None:
@@ -112,10 +131,14 @@ def main() -> None:
     if unknown := set(arguments.cases) - set(CASES):
         parser.error(f"no such case: {', '.join(unknown)}")
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    print("| case | shape | options | seconds | million values/s | peak MB | driver MB | RMSE |")
-    print("|---|---|---|--:|--:|--:|--:|--:|")
-    for name in arguments.cases or USUAL:
+    print(
+        "| case | shape | options | seconds | CPU seconds | million values/s | peak MB | driver MB | RMSE |"
+    )
+    print("|---|---|---|--:|--:|--:|--:|--:|--:|")
+    for name in arguments.cases or CASES:
         print(run(name, arguments.folder, arguments.size), flush=True)
+    print()
+    print_ratios(arguments.folder, arguments.size)
 
 
 if __name__ == "__main__":

@@ -113,6 +113,7 @@ class FillerBase(Estimator):
         counted = [
             fitting.count(session, group, planned, options, scratch) for session, group, planned in started
         ]
+        fitting.refuse_empty([group for group, _ in counted])
         parts = [
             (session, fitting.fit_group(session, group, planned, census, data.year, options, shelf))
             for (session, _, planned), (group, census) in zip(started, counted, strict=True)

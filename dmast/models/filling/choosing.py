@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
 from dmast.algebra.gapfill import Block, Choices, Record, Settings, choose
-from dmast.blocks.plan import Job, Pass, sample_shape
+from dmast.blocks.job import Job, Pass
+from dmast.blocks.plan import sample_shape
 from dmast.blocks.regions import pick, read_region
 from dmast.blocks.slabs import spread
 from dmast.blocks.tiling import Tile, tile_index, tiles
@@ -25,6 +27,7 @@ class _Choosing:
     steps: int  # of each sample
     record: Record
     settings: Settings
+    team: int
 
 
 def choose_model(
@@ -37,7 +40,9 @@ def choose_model(
     settings: Settings,
 ) -> Group:
     """The group with its choices, and its variables' typical values."""
-    shared = _Choosing(Tiles.of(session, group), counts.sum(axis=1), *sample_shape(job), record, settings)
+    shared = _Choosing(
+        Tiles.of(session, group), counts.sum(axis=1), *sample_shape(job), record, settings, how.team
+    )
     ((choices, typical),) = session.run("choosing", _choose, shared, [None], how)
     return replace(group, choices=choices, typical=typical)
 
@@ -55,20 +60,31 @@ def _choose(shared: _Choosing, _: None) -> tuple[Choices, Limits]:
 def _samples(shared: _Choosing) -> list[Block]:
     """Blocks that hold a fair share of observations, or the fullest that turned up."""
     tiling, seen = shared.tiles.group.tiling, shared.tiles.group.seen
+    if not seen.any():
+        return [next(_blocks(shared))[1]]
     density = shared.counts.sum() / (len(shared.counts) * seen.sum())
     found: list[tuple[int, Block]] = []
     good = 0
-    for tried, (tile, steps) in enumerate(_places(shared), 1):
-        index = tile_index(tiling, tile)
-        region = read_region(shared.tiles.source, steps, [np.unique(at) for at in index])
-        block = shared.tiles.block(region, steps, tile)
+    for tried, (tile, block) in enumerate(_blocks(shared), 1):
         observed = int(np.count_nonzero(block.values == block.values))
-        good += observed >= 0.2 * density * len(steps) * pick(seen, index).sum()
+        good += observed >= 0.2 * density * shared.steps * pick(seen, tile_index(tiling, tile)).sum()
         if observed:
             found = sorted([*found, (observed, block)], key=lambda pair: -pair[0])[: shared.samples]
         if good >= shared.samples or (found and tried >= _PATIENCE * shared.samples):
             break
     return [block for _, block in found]
+
+
+def _blocks(shared: _Choosing) -> Iterator[tuple[Tile, Block]]:
+    """The block at each place. As many as are needed are read together, since they may share chunks."""
+    places, tiling = _places(shared), shared.tiles.group.tiling
+    while batch := list(islice(places, shared.samples)):
+        wanted = [(steps, *tile_index(tiling, tile)) for tile, steps in batch]
+        steps, *index = (np.unique(np.concatenate(axis)) for axis in zip(*wanted, strict=True))
+        region = read_region(shared.tiles.source, steps, index, shared.team)
+        blocks = [(tile, shared.tiles.block(region, own, tile)) for tile, own in batch]
+        del region
+        yield from blocks
 
 
 def _places(shared: _Choosing) -> Iterator[tuple[Tile, range]]:

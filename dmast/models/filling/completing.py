@@ -1,6 +1,7 @@
 """The third pass: solve each tile of a slab, cross-fade the tiles, and finish the blocks of the output."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
@@ -10,7 +11,7 @@ import numpy as np
 from dmast.algebra.gapfill import TileModel, complete
 from dmast.blocks.boxes import Blender, Box, box_tiles
 from dmast.blocks.regions import Region, pick, read_region
-from dmast.blocks.running import each
+from dmast.blocks.running import each, progressed
 from dmast.blocks.slabs import Slab
 from dmast.blocks.tiling import Tile, tile_index
 from dmast.labels import Flag
@@ -43,18 +44,15 @@ def complete_box(shared: Completing, slabs: Sequence[Slab], box: Box, write: Wri
     reach = range(slabs[0].reach.start, slabs[-1].reach.stop)
     region = read_region(shared.tiles.source, reach, [band.index for band in box], shared.team)
     counts = np.zeros((len(shared.limits), len(Flag)), np.int64)
+    tiles = box_tiles(box)
     for slab in slabs:
-        for block, sums in _blended(shared, region, slab, box):
-            filled = _finish(shared, region, slab, block, sums, counts)
-            write((slab.steps, *block), filled)
+        blender = Blender(shared.tiles.group.tiling, box, shared.blocks)
+        with closing(each(partial(_solve, shared, region, slab), tiles, shared.team)) as solved:
+            for tile in tiles:
+                for block, sums in blender.add(tile, next(solved)):
+                    write((slab.steps, *block), _finish(shared, region, slab, block, sums, counts))
+                progressed(1 / (len(slabs) * len(tiles)))
     return counts
-
-
-def _blended(shared: Completing, region: Region, slab: Slab, box: Box) -> Iterator:
-    blender, tiles = Blender(shared.tiles.group.tiling, box, shared.blocks), box_tiles(box)
-    solved = each(partial(_solve, shared, region, slab), tiles, shared.team)
-    for tile in tiles:
-        yield from blender.add(tile, next(solved))
 
 
 def _solve(shared: Completing, region: Region, slab: Slab, tile: Tile) -> tuple[np.ndarray, ...]:

@@ -1,7 +1,6 @@
 """The first pass: the census, which also copies a source whose chunks do not suit the tiles."""
 
 from dataclasses import dataclass
-from itertools import pairwise, product, starmap
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,8 @@ import zarr
 from zarr.abc.store import Store
 
 from dmast.blocks.census import Census, Extremes
-from dmast.blocks.plan import Pass
-from dmast.blocks.regions import Region, Source, read_region, regular_edges
+from dmast.blocks.job import Pass
+from dmast.blocks.regions import Region, Source, boxes_between, read_region, regular_edges
 from dmast.errors import DmastError
 from dmast.models.filling.session import Session
 from dmast.models.filling.state import Group
@@ -36,9 +35,9 @@ def take_census(session: Session, group: Group, how: Pass, copy: zarr.Array | No
     """Count the observations. With `copy`, the session reads from that afterwards."""
     session.load_if_small()
     shape = session.cube.shape
-    edges = [list(starmap(slice, pairwise(axis.tolist()))) for axis in (how.boxes[0], *how.boxes[2:])]
+    boxes = boxes_between((how.boxes[0], *how.boxes[2:]))
     census, shared = Census.blank(shape), _Counting(session.source, group.excluded, copy)
-    for box, part in session.run("reading", _count, shared, product(*edges), how):
+    for box, part in session.run("reading", _count, shared, boxes, how):
         census.add(part, box)
     if copy is not None:
         session.source, session.staged = Source.of_array(copy, regular_edges(shape, copy.chunks)), True

@@ -1,7 +1,7 @@
 """Planning and running the passes that fit one group of variables, or that take it through new steps."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +10,9 @@ from zarr.abc.store import Store
 from dmast.algebra.gapfill import HALO_STEPS, Record, largest_rank, model_bytes_per_cell
 from dmast.blocks import tiling
 from dmast.blocks.census import Census, Extremes
-from dmast.blocks.plan import Job, Plan, plan, plan_census, plan_learn, require
+from dmast.blocks.grouping import plan_learn
+from dmast.blocks.job import Job
+from dmast.blocks.plan import Plan, plan, plan_census, require
 from dmast.blocks.slabs import Slab, cut_steps, slab_length, slab_unit, surround
 from dmast.errors import DmastError
 from dmast.labels import Cube
@@ -62,20 +64,40 @@ def _space(cube: Cube, options: Options) -> tiling.Space:
     return tiling.Space(cube.shape[1:], cube.periodic, cube.positions, options.tile, overlap)
 
 
-def cut_slabs(
-    session: Session, group: Group, options: Options, steps: range | None = None, unit: int | None = None
+def slabs_to_learn(session: Session, group: Group, options: Options) -> list[Slab]:
+    return _surrounded(
+        session, cut_steps(range(len(session.days)), group.slab, slab_unit(group.slab)), options
+    )
+
+
+def slabs_to_fill(
+    session: Session, group: Group, options: Options, steps: range | None = None, chunk: int = 1
 ) -> list[Slab]:
-    """The slabs of `steps`, by default all, cut at multiples of `unit` from the first."""
+    """The slabs of `steps`, by default all. No two share an output's `chunk`, counted from the first step."""
     steps = range(len(session.days)) if steps is None else steps
-    runs = cut_steps(steps, group.slab, unit or slab_unit(group.slab))
+    runs = cut_steps(steps, group.slab, math.lcm(slab_unit(group.slab), chunk), group.seen.size)
+    return _surrounded(session, runs, options)
+
+
+def _surrounded(session: Session, runs: list[range], options: Options) -> list[Slab]:
     empty = np.zeros((len(session.days), 1), bool) if session.empty is None else session.empty
     return surround(runs, session.days, HALO_STEPS, np.asarray(empty.all(axis=1)), options.max_gap)
 
 
-def job_of(session: Session, group: Group, slabs: list[Slab], shelf: Shelf | None, rank: int = 0) -> Job:
-    """The shapes of the group's work. `rank` stands in for the model's until that has been chosen."""
+def job_of(
+    session: Session,
+    group: Group,
+    slabs: list[Slab],
+    shelf: Shelf | None,
+    rank: int = 0,
+    chunks: Sequence[int] = (),
+) -> Job:
+    """The shapes of the group's work. `rank` stands in for the model's until that has been chosen.
+
+    `chunks` are the output's along space, if it has any.
+    """
     model_bytes = model_bytes_per_cell(rank if group.choices is None else group.choices.rank)
-    return session.job(group, slabs, model_bytes, models_held=isinstance(shelf, dict))
+    return session.job(group, slabs, model_bytes, isinstance(shelf, dict), chunks)
 
 
 def plan_fit(
@@ -85,7 +107,9 @@ def plan_fit(
     jobs = []
     for session, group in zip(sessions, groups, strict=True):
         rank = largest_rank(options.settings, len(session.days), math.prod(a.widest for a in group.tiling))
-        jobs.append(job_of(session, group, cut_slabs(session, group, options), shelf, rank))
+        job = job_of(session, group, slabs_to_learn(session, group, options), shelf, rank)
+        lazy = not scratch and session.cube.backing == "dask"
+        jobs.append(replace(job, filled=slabs_to_fill(session, group, options), lazy=lazy))
     held = sum(job.held for job in jobs)
     for session, job in zip(sessions, jobs, strict=True):
         session.elsewhere = held - job.held
@@ -100,14 +124,17 @@ def count(
     if planned.staged is not None and scratch is not None:
         copy = new_copy(session, scratch, f"source-{group.number}", planned.staged)
     census = take_census(session, group, planned.census, copy)
-    group = _counted(group, census, options)
-    if not census.counts.any():
-        where = "" if group.excluded is None else " inside the mask"
+    return _counted(group, census, options), census
+
+
+def refuse_empty(groups: Sequence[Group]) -> None:
+    """A field with no observation stays empty beside others, but there must be others."""
+    if not any(group.seen.any() for group in groups):
+        where = "" if all(group.excluded is None for group in groups) else " inside the mask"
         raise DmastError(
-            f"there is no valid value{where} in {', '.join(group.names)}; "
+            f"there is no valid value{where} in {', '.join(name for g in groups for name in g.names)}; "
             "check the input, or name other fields with --var (variables=)"
         )
-    return group, census
 
 
 def _counted(group: Group, census: Census, options: Options, fresh: np.ndarray | None = None) -> Group:
@@ -141,7 +168,7 @@ def learn_group(
     session: Session, group: Group, options: Options, shelf: Shelf, earlier: Earlier | None
 ) -> None:
     """Put the group's tiles on `shelf`: new ones, or the `earlier` ones after the fresh steps."""
-    slabs = cut_slabs(session, group, options)
+    slabs = slabs_to_learn(session, group, options)
     job = job_of(session, group, slabs, shelf)
     how = plan_learn(job, session.budget)
     require(job, session.budget, how)
@@ -154,7 +181,7 @@ def recount(
     session: Session, group: Group, options: Options, shelf: Shelf, fresh: np.ndarray | None = None
 ) -> Group:
     """Take the census of later data, and widen the group's limits where those data pass them."""
-    job = job_of(session, group, cut_slabs(session, group, options), shelf)
+    job = job_of(session, group, slabs_to_learn(session, group, options), shelf)
     how = plan_census(job, session.budget)
     require(job, session.budget, how, plan_learn(job, session.budget))
     group = _counted(group, take_census(session, group, how), options, fresh)

@@ -9,9 +9,9 @@ import numpy as np
 
 from dmast.algebra.gapfill import TileModel, learn
 from dmast.blocks.boxes import Box, box_tiles
-from dmast.blocks.plan import Pass
+from dmast.blocks.job import Pass
 from dmast.blocks.regions import Region, read_region
-from dmast.blocks.running import each
+from dmast.blocks.running import each, progressed
 from dmast.blocks.slabs import Slab, spread
 from dmast.blocks.tiling import Tile
 from dmast.models.filling.session import Session
@@ -79,7 +79,10 @@ def _learn(shared: _Learning, box: Box) -> dict[str, Arrays]:
         models[tile] = learn(models[tile], tiles.block(region, steps, tile), choices, fresh)
 
     for steps in shared.steps if models else ():
-        list(each(partial(fold, read_region(source, steps, index, shared.team), steps), models, shared.team))
+        for _ in each(
+            partial(fold, read_region(source, steps, index, shared.team), steps), models, shared.team
+        ):
+            progressed(1 / (len(shared.steps) * len(models)))
     learned: dict[str, Arrays] = {}
     for tile in list(models):
         if (model := models.pop(tile)) is not None:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from dmast.blocks.boxes import Band, Box
-from dmast.blocks.plan import Pass, runs_of
+from dmast.blocks.grouping import runs_of
+from dmast.blocks.job import Pass
 from dmast.blocks.slabs import Slab
 from dmast.blocks.threads import one_blas_thread
 from dmast.labels import Cube

@@ -33,7 +33,7 @@ class Plans:
 def _lines(names: Sequence[str], plan: Plan) -> list[str]:
     job = plan.job
     size = format_memory(math.prod(job.shape) * job.itemsize)
-    tiles = _counted(math.prod(len(axis.spans) for axis in job.tiling), "tile")
+    tiles = _counted(job.tiles, "tile")
     tile = _shape((0, 0, *(axis.widest for axis in job.tiling)))
     longest = max(len(slab.steps) for slab in job.slabs)
     if job.chunks is None:

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from dmast.blocks.plan import Pass, plan_complete, require
+from dmast.blocks.grouping import plan_complete
+from dmast.blocks.job import Pass
+from dmast.blocks.plan import require
 from dmast.blocks.regions import Region
 from dmast.blocks.slabs import Slab
 from dmast.labels import Cube, Data, Flag, build_output
 from dmast.models.filling.completing import Completing
-from dmast.models.filling.fitting import cut_slabs, job_of
+from dmast.models.filling.fitting import job_of, slabs_to_fill
 from dmast.models.filling.options import Options
 from dmast.models.filling.outputs import ToSinks, gather_all, lazily, write_all
 from dmast.models.filling.session import Session
@@ -80,12 +82,11 @@ class Filling:
     def _prepare(
         self, session: Session, group: Group, steps: range | None, chunks: Any, lazy: bool
     ) -> tuple[Completing, list[Slab], Pass]:
-        slabs = cut_slabs(session, group, self.options, steps, chunks and chunks.get(session.cube.time))
-        job = replace(job_of(session, group, slabs, self.shelf), lazy=lazy)
+        slabs = slabs_to_fill(session, group, self.options, steps, chunks[session.cube.time] if chunks else 1)
+        space = [chunks[dim] for dim in group.space] if chunks else []
+        job = replace(job_of(session, group, slabs, self.shelf, chunks=space), lazy=lazy)
         if not lazy and chunks is None and self._result_bytes < session.budget.room() / 3:
             job = replace(job, held=job.held + self._result_bytes)
-        if chunks and group.space:
-            job = replace(job, blocks=(job.blocks[0], *(chunks[dim] for dim in group.space)))
         how = plan_complete(job, session.budget)
         require(job, session.budget, how)
         assert session.empty is not None

@@ -8,10 +8,11 @@ from typing import Any
 import dask
 import numpy as np
 
+from dmast.blocks.boxes import output_blocks
 from dmast.blocks.budget import Budget, Memory, active_client, find_budget
-from dmast.blocks.plan import Job, Pass
+from dmast.blocks.job import Job, Pass
 from dmast.blocks.regions import Edges, Region, Source, read_region, regular_edges
-from dmast.blocks.running import Progress, run
+from dmast.blocks.running import Meter, Progress, run
 from dmast.blocks.slabs import Slab
 from dmast.labels import Cube
 from dmast.models.filling.state import Group
@@ -45,7 +46,9 @@ class Session:
             index = [np.arange(size) for size in sizes]
             self.source = read_region(self.source, range(steps), index, self.budget.threads)
 
-    def job(self, group: Group, slabs: list[Slab], model_bytes: int, models_held: bool) -> Job:
+    def job(
+        self, group: Group, slabs: list[Slab], model_bytes: int, models_held: bool, chunks: Sequence[int]
+    ) -> Job:
         shape = self.cube.shape
         held = 4 * math.prod(shape[1:]) + 64 * shape[0] + self.elsewhere
         held += self.bytes if self.keeps and self.cube.backing != "memory" else 0
@@ -53,16 +56,18 @@ class Session:
             cells = shape[1] * math.prod(sum(map(len, axis.spans)) for axis in group.tiling)
             held += cells * model_bytes * (2 if self.client else 1)
         edges = None if self.keeps or isinstance(self.source, Region) else self.source.edges
-        blocks = tuple(axis.core for axis in group.tiling)
+        blocks = output_blocks(group.tiling, shape[1] * min(group.slab, shape[0]), chunks)
         itemsize = self.cube.dtype.itemsize
         return Job(shape, itemsize, edges, group.tiling, slabs, blocks, model_bytes, held, staged=self.staged)
 
     def run(self, stage: str, function: Callable, shared: Any, items: Iterable, how: Pass) -> Iterator:
-        report = self.progress or (lambda *_: None)
-        report(stage, 0, how.tasks)
-        for done, result in enumerate(run(function, shared, items, how.width, self.client), 1):
+        meter = Meter(self.progress, stage, how.tasks)
+        if self.client is None:
+            yield from run(meter.following(function), shared, items, how.width, None)
+            return
+        for result in run(function, shared, items, how.width, self.client):
             yield result
-            report(stage, done, how.tasks)
+            meter.add(1)
 
 
 def _bytes(cube: Cube) -> int:
