@@ -9,11 +9,13 @@ scales after another and needs a third of the transforms of preconditioned conju
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import groupby, repeat
 
 import numpy as np
 
 from dmast.algebra.gapfill.clock import Clock, clock_of, windows
 from dmast.algebra.gapfill.covariance import Covariance
+from dmast.algebra.gapfill.lowrank import weighted_grams
 from dmast.algebra.gapfill.space import Space, Subspace
 
 _RELAXATION = 1.9
@@ -85,17 +87,19 @@ class Kriging:
         precision = np.eye(len(self._patterns)) / power[:, None].clip(1e-12)
 
         schedule: list[_Wiener] = []
-        for level in np.geomspace(max(first, 30 * last), last, iterations).tolist():
-            part = self._part(self._space.subspace(peak > _NEGLIGIBLE * level))
-            if not schedule or part is not schedule[-1].part:
-                inside = spectrum[:, :, part.subspace.modes].reshape(len(spectrum), -1)
-                beyond = 0 if part.outside is None else part.outside @ part.outside.T
-            removed = level / (inside + level)
-            grams = np.array([(part.inside * row) @ part.inside.T + beyond for row in removed], float)
-            grams *= 1 + 1e-5 * np.eye(len(self._patterns))
-            schedule.append(
-                _Wiener(level, part, inside, np.linalg.inv(grams + level * precision).astype(np.float32))
-            )
+        levels = np.geomspace(max(first, 30 * last), last, iterations, dtype=np.float32)
+        for subspace, run in groupby(levels, lambda level: self._space.subspace(peak > _NEGLIGIBLE * level)):
+            part, some = self._part(subspace), np.array(list(run))[:, None, None]
+            inside = spectrum[:, :, subspace.modes].reshape(len(spectrum), -1)
+            grams = np.zeros((len(some), *precision.shape))
+            if len(part.inside):
+                removed = inside + some
+                np.divide(some, removed, out=removed)
+                grams = weighted_grams(removed.reshape(-1, inside.shape[1]), part.inside).reshape(grams.shape)
+                grams += 0 if part.outside is None else part.outside @ part.outside.T
+                grams *= 1 + 1e-5 * np.eye(len(self._patterns))
+            gains = np.linalg.inv(grams + some[..., None] * precision).astype(np.float32)
+            schedule += map(_Wiener, some.ravel().tolist(), repeat(part), repeat(inside), gains)
         return schedule
 
     def _part(self, subspace: Subspace) -> _Part:
@@ -128,7 +132,7 @@ class Kriging:
     def _denoise(self, state: np.ndarray, clock: Clock, wiener: _Wiener) -> np.ndarray:
         part = wiener.part
         coefficients = clock.basis @ self._forward(state, part.subspace)
-        removed = (wiener.level / (wiener.spectrum + wiener.level))[clock.band]
+        removed = (wiener.level / (wiener.spectrum + wiener.level)).take(clock.band, axis=0)
         noise = coefficients * removed
         coefficients -= noise
         if len(part.inside):

@@ -13,6 +13,7 @@ from dmast.algebra.inmemory import compress_time, start_block, sweep_block
 from dmast.algebra.kernel import khatri_rao
 
 _WHITENING = 0.4  # 0 looks for the largest patterns, 1 for those that the residual explains worst
+_PRODUCTS = 200_000  # what stays in cache
 _THRESHOLD = 0.8  # all strengths shrink by this share of the weakest one, so that the rank matters less
 
 
@@ -109,7 +110,7 @@ def project(
     levels = np.repeat(np.eye(layers, dtype=np.float32), cells, axis=1) / math.sqrt(cells)
     basis = np.concatenate([levels, patterns.reshape(len(patterns), layers * cells)])
     ridge = np.diag(noise / np.concatenate([np.full(layers, float(cells)), power]).clip(1e-12) + 1e-5)
-    grams = _masked_grams(known.reshape(steps, -1), basis) + ridge
+    grams = weighted_grams(known.reshape(steps, -1), basis) + ridge
     sums = (anomaly.reshape(steps, -1) @ basis.T).astype(float)
     series = np.linalg.solve(grams, sums[:, :, None])[:, :, 0]
     cover = known.mean(axis=(1, 2))
@@ -120,11 +121,18 @@ def project(
     return (series.astype(np.float32) @ basis).reshape(anomaly.shape)
 
 
-def _masked_grams(known: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    """For each step, the Gram of the basis on its observed cells: the mask against products of its rows."""
-    grams = np.empty((len(known), len(basis), len(basis)))
-    for at, row in enumerate(basis):
-        grams[:, at, at:] = grams[:, at:, at] = known @ (basis[at:] * row).T
+def weighted_grams(weights: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """The Gram of the basis's rows under each row of weights: one GEMM against the products of those rows."""
+    first, second = np.triu_indices(len(basis))
+    sums = np.zeros((len(weights), len(first)))
+    width = max(_PRODUCTS // max(len(first), 1), 256)
+    for start in range(0, basis.shape[1], width):
+        part = slice(start, start + width)
+        products = basis[first, part]
+        products *= basis[second, part]
+        sums += weights[:, part] @ products.T
+    grams = np.empty((len(weights), len(basis), len(basis)))
+    grams[:, first, second] = grams[:, second, first] = sums
     return grams
 
 
