@@ -1,6 +1,7 @@
 """Tiles, slabs, the census and the memory plan, on shapes drawn at random."""
 
 import math
+from collections import Counter
 from itertools import product
 from unittest import mock
 
@@ -16,7 +17,7 @@ from dmast.blocks.budget import Budget, parse_memory
 from dmast.blocks.census import Census
 from dmast.blocks.job import Job
 from dmast.blocks.plan import plan
-from dmast.blocks.regions import pick, regular_edges
+from dmast.blocks.regions import Source, pick, read_region, regular_edges
 from dmast.blocks.slabs import cut_steps, slab_length, slab_unit, spread, surround
 
 quick = settings(max_examples=40, deadline=None, derandomize=True)
@@ -156,6 +157,28 @@ def test_ten_times_the_steps_take_no_more_memory():
     jobs = [job_for(steps, tiling.Space((1, 1, 512, 512)), (1, 1, 1, 512, 512)) for steps in (819, 8192)]
     short, long = (plan(job, Budget(2 * 10**9, 2, 1), scratch=True).peak for job in jobs)
     assert long <= 1.1 * short
+
+
+@quick
+@given(st.integers(0, 999), st.integers(1, 400))
+def test_any_positions_are_read_from_ragged_chunks_each_once(seed, piece):
+    rng = np.random.default_rng(seed)
+    values = rng.random((20, 2, 3, 12))
+    edges = [np.unique([0, size, *rng.integers(0, size, 4)]) for size in (20, 3, 12)]
+    steps, *index = (np.unique(rng.integers(0, size, 7)) for size in (20, 3, 12))
+    reads = Counter()
+
+    def read(*box):
+        chunks = (set(np.searchsorted(own, np.r_[at], "right")) for own, at in zip(edges, box, strict=True))
+        reads.update(product(*chunks))
+        return values[box[0], :, *box[1:]]
+
+    with mock.patch("dmast.blocks.regions._PIECE_VALUES", piece):
+        region = read_region(
+            Source(read, values.dtype, (edges[0], np.array([0, 2]), *edges[1:])), steps, index
+        )
+    np.testing.assert_array_equal(region.values, values[np.ix_(steps, [0, 1], *index)])
+    assert set(reads.values()) == {1}
 
 
 @quick

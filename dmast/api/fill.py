@@ -62,7 +62,7 @@ def fill(
         from dmast.store.output import open_output, open_result  # only a stored result needs NetCDF and locks
 
         with open_output(to, clean.paths, overwrite, storage_options) as output:
-            counts = fill_into(output, clean, filler, progress, history)
+            counts = _fill_into(output, clean, filler, progress, history)
         result = open_result(to, storage_options)
     if counts:
         result.encoding["counts"] = counts
@@ -76,17 +76,16 @@ def plan_fill(data: Any, to: PathLike | None = None, **settings: Any) -> Plans:
     return Plans([cube.names for cube in clean.cubes], filler.plan(clean, stored=to is not None))
 
 
-def fill_into(
-    output: "Output", data: Any, filler: Filler, progress: Progress | None = None, history: str | None = None
+def _fill_into(
+    output: "Output", clean: Data, filler: Filler, progress: Progress | None, history: str
 ) -> dict[str, dict[str, int]]:
     """Fit `filler`, and write the result and the model into an open output. Return the flags' counts."""
     from dmast.store.model import write_model
 
-    clean = filler.read(data)
     _check_cluster(clean, output)
     filling = filler.fit_for_filling(clean, output.shelf, output.scratch, progress)
     chunks = {name: _chunks(clean, group) for group in filler.groups_ for name in group.names}
-    template = filling.labelled(_placeholders(filling), history or history_line("dmast.fill"))
+    template = filling.labelled(_placeholders(filling), history)
     streamed = {
         name + suffix: tuple(own[str(dim)] for dim in template[name].dims)
         for name, own in chunks.items()

@@ -127,13 +127,13 @@ class Census:
         edges = regular_edges(shape, piece_shape(shape, [1] * len(shape), _CACHED_VALUES))
         for variable in range(values.shape[1]):
             for steps, _, *cells in boxes_between(edges):
-                part = values[steps, variable, *cells]
+                part = values[:, variable][steps, *cells]
                 part = part if excluded is None else np.where(excluded[*cells], np.nan, part)
                 observed = part == part
                 counts = _count_steps(observed)
                 if counts.any():
                     census.counts[steps, variable] += counts
-                    census.seen[variable, *cells] |= observed.any(axis=0)
+                    census.seen[variable][*cells] |= observed.any(axis=0)
                     census.extremes[variable] = census.extremes[variable].including(part, int(counts.sum()))
         return census
 

@@ -15,8 +15,8 @@ from dmast.blocks.job import Job, Pass
 from dmast.blocks.regions import grouped_edges, longest_chunks, piece_shape, regular_edges, touched
 from dmast.errors import DmastError
 
-#: A source that would be read more often than this is copied once, to chunks that suit the tiles.
-MOST_PASSES = 3.6
+# A source that would be read more often than this is copied once, to chunks that suit the tiles.
+_MOST_PASSES = 3.6
 _CENSUS_VALUES, _STAGING_VALUES = 2**23, 2**26
 _SAMPLE_STEPS = 96
 _STAGED_CHUNK = (16, 1, 1, 128, 128)
@@ -54,7 +54,7 @@ def plan(job: Job, budget: Budget, scratch: bool) -> Plan:
         return Plan(job, budget, census, *passes, staged)
 
     plans = [planned(plan_census(job, budget), job, None)]
-    if scratch and job.chunks is not None and (plans[0].reads > MOST_PASSES or not _fits(plans[0])):
+    if scratch and job.chunks is not None and (plans[0].reads > _MOST_PASSES or not _fits(plans[0])):
         census = plan_census(job, budget, staging=True)
         chunks = _staged_chunks(job.shape, longest_chunks(census.boxes))
         plans.append(

@@ -146,7 +146,7 @@ def read_region(
     def read(places: tuple[slice, ...]) -> np.ndarray:
         own = [at[place] for at, place in zip(wanted, places, strict=True)]
         box = source.read(*(slice(int(at[0]), int(at[-1]) + 1) for at in own))
-        return pick(box, [at - at[0] for at in own[1:]])
+        return pick(box, [at - at[0] for at in (own[0], np.arange(variables), *own[1:])])
 
     def fetch(places: tuple[slice, ...]) -> None:
         values[places[0], :, *places[1:]] = read(places)

@@ -36,10 +36,6 @@ class Session:
     keeps: bool = False  # whether the source is, or is to be, in memory
     elsewhere: int = 0  # the bytes that other cubes keep in each process
 
-    @property
-    def bytes(self) -> int:
-        return _bytes(self.cube)
-
     def load_if_small(self) -> None:
         if self.keeps and not isinstance(self.source, Region):
             steps, _, *sizes = self.cube.shape
@@ -51,7 +47,7 @@ class Session:
     ) -> Job:
         shape = self.cube.shape
         held = 4 * math.prod(shape[1:]) + 64 * shape[0] + self.elsewhere
-        held += self.bytes if self.keeps and self.cube.backing != "memory" else 0
+        held += _bytes(self.cube) if self.keeps and self.cube.backing != "memory" else 0
         if models_held:
             cells = shape[1] * math.prod(sum(map(len, axis.spans)) for axis in group.tiling)
             held += cells * model_bytes * (2 if self.client else 1)
