@@ -1,6 +1,7 @@
 """MAST on Dask: the same answer wherever the blocks are, and no more reading than is needed."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import dask.array as da
@@ -16,6 +17,7 @@ from dmast import MAST, DmastError
 from dmast.algebra.theta import Tally
 from dmast.blocks import theta
 from dmast.blocks.budget import PROCESS_BYTES, Budget
+from dmast.blocks.threads import one_blas_thread
 from dmast.blocks.workers import check_workers
 
 TRUTH, DATA = dense.planted((20, 16, 12), 2, noise=0.05)
@@ -122,12 +124,33 @@ def test_a_transform_reads_nothing_until_asked():
     assert source.reads.sum() == DATA.size // 2
 
 
-def test_tasks_run_blas_on_one_thread():
-    def threads(block):
-        return {"most": max(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")}
+def blas_threads(_=None):
+    return {"most": max(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")}
 
-    with threadpool_limits(2), dask.config.set(scheduler="threads"):
-        assert open_blocks(da.from_array(DATA)).total(threads) == {"most": 1}
+
+@pytest.fixture
+def two_blas_threads():
+    """Set from a thread that then ends. While it lived, threadpoolctl would ignore every other thread."""
+    with ThreadPoolExecutor(1) as other:
+        limit = other.submit(threadpool_limits, 2).result()
+    yield
+    with ThreadPoolExecutor(1) as other:
+        other.submit(limit.restore_original_limits).result()
+
+
+def test_tasks_run_blas_on_one_thread(two_blas_threads):
+    with dask.config.set(scheduler="threads"):
+        assert open_blocks(da.from_array(DATA)).total(blas_threads) == {"most": 1}
+
+
+def test_the_last_thread_to_leave_gives_blas_its_threads_back(two_blas_threads):
+    first = one_blas_thread()
+    with ThreadPoolExecutor(1) as other:
+        other.submit(first.__enter__).result()
+        with one_blas_thread():
+            other.submit(first.__exit__, None, None, None).result()
+            assert blas_threads() == {"most": 1}
+        assert blas_threads() == {"most": 2}
 
 
 def test_two_processes_agree_with_numpy_for_ragged_chunks(cluster_client, unmerged):

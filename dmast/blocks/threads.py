@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
 
@@ -25,7 +26,7 @@ def one_blas_thread() -> Iterator[None]:
     global _holders
     with _lock:
         if not _holders:
-            _limit.enter_context(_libraries().limit(limits=1, user_api="blas"))
+            _limit.enter_context(_limited())
         _holders += 1
     try:
         yield
@@ -34,3 +35,14 @@ def one_blas_thread() -> Iterator[None]:
             _holders -= 1
             if not _holders:
                 _limit.close()
+
+
+@contextmanager
+def _limited() -> Iterator[None]:
+    """threadpoolctl lets only the thread that set a limit lift it, so one thread is kept to do both."""
+    with ThreadPoolExecutor(1) as keeper:
+        limit = keeper.submit(_libraries().limit, limits=1, user_api="blas").result()
+        try:
+            yield
+        finally:
+            keeper.submit(limit.restore_original_limits).result()
