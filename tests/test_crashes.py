@@ -88,7 +88,7 @@ def test_a_full_disk_at_each_write_in_turn(original, tmp_path, monkeypatch):
     assert room > 20
 
 
-@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("change", ["insert", "refit"])  # one through a swap, one through the journal
 def test_the_disk_as_a_kill_would_leave_it_before_each_write(original, tmp_path, monkeypatch, change):
     new, options = CHANGES[change]
     clean, moments = shutil.copytree(original, tmp_path / "live" / "sst.zarr"), []

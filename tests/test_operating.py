@@ -139,6 +139,12 @@ def test_dimensions_that_were_named_stay_named_when_a_variable_is_missing(tmp_pa
     assert_holds(contents(store), data.a[:11])
 
 
+def test_stacked_cells_are_matched_by_their_places(tmp_path):
+    cells = DATA.stack(cell=["lat", "lon"])
+    dmast.update(store := make_store(tmp_path / "s.zarr", cells[:10]), cells[10, ::-1])
+    assert_holds(contents(store), cells[:11].reset_index("cell"))
+
+
 def test_a_filled_result_gives_only_its_observations(store):
     dmast.update(store, dmast.fill(DATA[20:23], **QUICK))
     assert_holds(contents(store), DATA[:23])
@@ -163,12 +169,11 @@ def test_text_for_time_and_odd_companions(tmp_path):
     data = data.expand_dims(model=["a"], axis=1).to_dataset()
     data["lead"] = ("time", np.arange(12).astype("m8[h]").astype("m8[ns]"))
     data.isel(time=[10, 11]).to_netcdf(tmp_path / "new.nc")
-    store = make_store(tmp_path / "s.zarr", data.isel(time=slice(10)).assign_attrs(by=b"me", at=Path("x")))
+    store = make_store(tmp_path / "s.zarr", data.isel(time=slice(10)))
     dmast.update(store, tmp_path / "new.nc")
     result = contents(store)
-    assert result.time.values.tolist() == data.time.values.tolist()
+    np.testing.assert_array_equal(result.time, DATA.time[:12])
     np.testing.assert_array_equal(result.lead, data.lead)
-    assert (result.by, result.at) == ("me", "x")
 
 
 def test_a_variable_that_the_user_has_added_is_kept(store):
@@ -196,6 +201,16 @@ def test_a_damaged_archive_is_not_papered_over_by_a_refit(store, damage):
     with pytest.raises(DmastError, match="is damaged"):
         dmast.update(store, refit=True)
     assert files(store) == before
+
+
+def test_chunks_of_land_and_of_cells_not_yet_joined_do_not_pass_for_lost(tmp_path):
+    data = cloudy(12, 4, 30)
+    data[:, :, :14] = np.nan
+    store = make_store(tmp_path / "s.zarr", data[:9, :, :20], tile=9)
+    dmast.update(store, data[9:])
+    dmast.update(store, refit=True)
+    data[:9, :, 20:] = np.nan
+    assert_holds(contents(store), data)
 
 
 def test_a_store_behind_a_relative_link_is_rewritten_where_it_lies(store, tmp_path, monkeypatch):

@@ -48,6 +48,22 @@ def test_a_dataset_comes_back_without_the_inputs_packing(tmp_path, name, lazy, c
 
 
 @both
+def test_what_only_xarray_can_hold_is_made_plain(tmp_path, name):
+    odd = {"none": None, "yes": True, "map": {"a": 1}, "at": pd.Timestamp("2020-01-01"), "by": b"me"}
+    data = dataset().drop_vars("station").assign_attrs(odd, numbers=np.array([1.5, 2]))
+    data = data.assign_coords(kind=("station", pd.Categorical(list("xyx"))), lon=data.lat * 2)
+    data = data.assign_coords(band=pd.interval_range(0, 2)).set_index(station=["lat", "lon"])
+    write_dataset(data, tmp_path / name)
+    result = read(tmp_path / name)
+    xr.testing.assert_equal(result.v.variable, data.v.variable)
+    assert [result.attrs[key] for key in odd] == ["None", "True", '{"a": 1}', "2020-01-01 00:00:00", "me"]
+    assert list(result.numbers) == [1.5, 2] and list(result.lon) == [2, 4, 6]
+    assert list(result.kind.values) == list("xyx") and result.band[0] == "(0, 1]"
+    with pytest.raises(DmastError, match="cannot hold the name 'm/s'"):
+        write_dataset(dataset().rename(v="m/s"), tmp_path / f"other-{name}")
+
+
+@both
 def test_sinks_travel_to_tasks_and_take_only_whole_chunks(tmp_path, name):
     data = dataset()
     with open_output(tmp_path / name) as output:

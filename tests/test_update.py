@@ -85,6 +85,8 @@ def test_of_a_whole_grown_source_only_the_end_is_read_unless_since_says_more(sto
     assert contents(store).sst[5, 2, 2] != 291.5
     assert dmast.update(store, lazy, since="2020-01-06").revised == 1
     assert min(read) == 5
+    with pytest.raises(DmastError, match="--since takes a time such as 2020-02-13"):
+        dmast.update(store, lazy, since="lately")
     assert_holds(contents(store), source)
 
 
@@ -349,7 +351,7 @@ def test_a_long_update_out_of_core_on_a_cluster_equals_one_in_memory(tmp_path, m
     in_memory = shutil.copytree(store, tmp_path / "t.zarr")
     dmast.update(in_memory, data[13:], refit=False)
     monkeypatch.setattr(refilling, "_SMALL_BYTES", 0)
-    where = {"host": "127.0.0.1", "dashboard_address": None, "protocol": "tcp"}
+    where = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, processes=False, **where) as cluster,
         Client(cluster),

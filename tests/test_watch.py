@@ -61,13 +61,16 @@ def test_a_bad_file_is_skipped_and_a_rewritten_one_is_a_revision(store, tmp_path
     assert_holds(contents(store), data)
 
 
-def test_a_busy_store_is_tried_again(store, tmp_path):
+def test_a_busy_or_absent_store_is_tried_again(store, tmp_path):
     DATA[20].to_netcdf(tmp_path / "in" / "new.nc")
     watcher = Watcher(store, str(tmp_path / "in"), wait=0)
     with locked(Place.of(store)):
         (busy,) = settled(watcher)
+    store.rename(tmp_path / "away")
+    (absent,) = watcher.poll()
+    (tmp_path / "away").rename(store)
     (taken,) = watcher.poll()
-    assert busy.will_retry and taken.update.added == {"time": 1}
+    assert busy.will_retry and absent.will_retry and taken.update.added == {"time": 1}
 
 
 @pytest.mark.filterwarnings("ignore:Consolidated metadata")

@@ -15,7 +15,7 @@ from dmast.labels.opening import matches
 from dmast.labels.redact import redact, refuse_s3_keys
 from dmast.store.intake import ALL, LAST
 from dmast.store.living import read_facts
-from dmast.store.lock import WriteError
+from dmast.store.lock import StoreError
 from dmast.store.place import PathLike, Place
 from dmast.store.publish import settle
 
@@ -40,7 +40,7 @@ class Event:
     @property
     def will_retry(self) -> bool:
         """Whether the fault lies with the store or the network, and not with the input."""
-        return isinstance(self.error, WriteError | OSError | MemoryError)
+        return isinstance(self.error, StoreError | OSError | MemoryError)
 
 
 class Watcher:
@@ -59,7 +59,6 @@ class Watcher:
 
     def poll(self) -> Iterator[Event]:
         try:
-            fsspec.url_to_fs(self._source)[0].invalidate_cache()
             stamps = {path: stamp for path in matches(self._source) if (stamp := _stamp(path))}
         except OSError as error:
             yield Event((self._source,), error=error)
@@ -97,7 +96,8 @@ class Watcher:
 
 
 def _stamp(path: str) -> Stamp | None:
-    files, inner = fsspec.url_to_fs(path)
+    place = Place.of(path)
+    files, inner = place.fs, place.path
     try:
         entries = [files.info(inner)]
         if folder := entries[0]["type"] == "directory":

@@ -36,6 +36,7 @@ class Alignment:
     new: xr.Dataset  # the new data, still lazy and in their own order, under the old names of dimensions
     axes: dict[str, Axis]  # for time and each dimension of the new fields
     labels: dict[str, xr.Variable]  # the merged coordinate of each of those dimensions that has one
+    days: np.ndarray  # the merged time, as `to_days` gives it
 
     def old_layer(self, variable: xr.Variable, flag: xr.Variable | None = None) -> Layer:
         return Layer(variable, {dim: axis.old for dim, axis in self.axes.items()}, flag)
@@ -75,14 +76,15 @@ def align(old: xr.Dataset, new: Data, time: str, holder: str = "the model") -> A
     grid = {names[dim] for cube in new.cubes if len(cube.space) == 2 for dim in cube.space}
     dims = [str(dim) for name in new.fields for dim in dataset[name].dims if dim in old.dims]
     check_scalars(old.drop_vars(time, errors="ignore"), dataset, bool(grid), holder)
-    axes, labels = {}, {}
-    for dim in dict.fromkeys(dims):
-        match = _match_time if dim == time else _match_grid if dim in grid else _match_list
+    steps, times, days = _match_time(old, dataset, time, holder)
+    axes, labels = {time: steps}, {time: xr.Variable(time, times, old[time].attrs)}
+    for dim in (dim for dim in dict.fromkeys(dims) if dim != time):
+        match = _match_grid if dim in grid else _match_list
         axes[dim], merged = match(old, dataset, dim, holder)
         if merged is not None:
             labels[dim] = xr.Variable(dim, merged, old[dim].attrs)
     check_positions(old, dataset, {dim: axes[dim] for dim in sorted(grid) if dim in axes}, holder)
-    return Alignment(dataset, axes, labels)
+    return Alignment(dataset, axes, labels, days)
 
 
 def _with_dimensions(dataset: xr.Dataset, name: str, old: xr.Dataset) -> xr.Dataset:
@@ -129,7 +131,10 @@ def _spelling(units: str) -> str:
     return next((name for name, same in _SAME_UNITS.items() if re.fullmatch(same, plain.lower())), plain)
 
 
-def _match_time(old: xr.Dataset, new: xr.Dataset, dim: str, holder: str) -> tuple[Axis, np.ndarray | None]:
+def _match_time(
+    old: xr.Dataset, new: xr.Dataset, dim: str, holder: str
+) -> tuple[Axis, np.ndarray, np.ndarray]:
+    """The merged axis, its labels, and its days."""
     for dataset, where in ((old, holder), (new, "the input")):
         if dim not in dataset.variables:
             raise DmastError(
@@ -155,7 +160,7 @@ def _match_time(old: xr.Dataset, new: xr.Dataset, dim: str, holder: str) -> tupl
     days = to_days(ours), to_days(theirs)
     within = min(1e-3 * min(map(matching.spacing, days)), _SECOND)
     axis = matching.match_ordered(*days, within)
-    return axis, axis.pick(*alike_times(old[dim].values, theirs.values))
+    return axis, axis.pick(*alike_times(old[dim].values, theirs.values)), axis.pick(*days)
 
 
 def alike_times(ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -168,8 +173,7 @@ def alike_times(ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, np.nd
         return ours.astype(dtype), theirs.astype(dtype)
     if ours.dtype.kind != "O":
         return ours, theirs
-    if isinstance(like := ours.flat[0], str):
-        return ours, np.datetime_as_string(theirs, "auto").astype(object)
+    like = ours.flat[0]
     fields = ("year", "month", "day", "hour", "minute", "second", "microsecond")
     dates = theirs.astype("datetime64[us]").astype(object) if theirs.dtype.kind == "M" else theirs
     moved = np.vectorize(lambda date: like.replace(**{key: getattr(date, key) for key in fields}), ["O"])
@@ -236,7 +240,7 @@ def _describe(labels: np.ndarray) -> str:
 def _match_list(old: xr.Dataset, new: xr.Dataset, dim: str, holder: str) -> tuple[Axis, np.ndarray | None]:
     """Stations, levels, members: any new label is welcome."""
     labelled = dim in old.variables
-    counting = all(
+    counting = not labelled or all(
         dim not in d.variables or np.array_equal(d[dim], np.arange(d.sizes[dim])) for d in (old, new)
     )
     if counting and (keys := _identities(old, new, dim)):

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from dmast.errors import DmastError
-from dmast.labels.axes import is_level, find_axis
+from dmast.labels.axes import find_axis, is_level
 from dmast.labels.matching import Axis
 
 _DEGREES = 1e-3

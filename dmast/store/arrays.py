@@ -1,6 +1,5 @@
 """Lay a Dataset out as a Zarr group, and write its large arrays block by block."""
 
-import json
 import warnings
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
@@ -12,7 +11,6 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 import zarr
-from xarray.backends.zarr import encode_zarr_attr_value
 from zarr.abc.store import Store
 from zarr.codecs import BloscCodec
 
@@ -85,19 +83,8 @@ def _storable(
         chunks = carried_chunks(variable.sizes, time)
         if variable.chunks is not None:
             variable = variable.chunk(dict(zip(variable.dims, chunks, strict=True)))
-    variable.attrs, variable.encoding = _for_json(variable.attrs), _encoding(variable, chunks, label)
+    variable.encoding = _encoding(variable, chunks, label)
     return variable
-
-
-def _for_json(attrs: Mapping) -> dict:
-    """Attributes that JSON cannot hold, such as bytes, dates and paths, become text."""
-
-    def plain(value: Any) -> Any:
-        return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-
-    return json.loads(
-        json.dumps({str(key): encode_zarr_attr_value(v) for key, v in attrs.items()}, default=plain)
-    )
 
 
 @contextmanager
@@ -115,7 +102,7 @@ def create_arrays(store: Store, template: xr.Dataset, streamed: Chunks) -> dict[
         name: _storable(name, variable, streamed.get(name), name in template.coords, time)
         for name, variable in template.variables.items()
     }
-    dataset = xr.Dataset(variables, attrs=_for_json(template.attrs)).set_coords(list(template.coords))
+    dataset = xr.Dataset(variables, attrs=template.attrs).set_coords(list(template.coords))
     options: dict[str, Any] = {"zarr_format": 3, "consolidated": False, "safe_chunks": False}
     with quietly():
         dataset.to_zarr(store, mode="a", compute=False, **options)  # Writes what is not a Dask array.

@@ -11,7 +11,7 @@ from dmast.labels import Data, read
 from dmast.labels.align import Alignment
 from dmast.labels.parts import GridError
 from dmast.labels.reading import Source
-from dmast.labels.times import calendar_of, decode_time, format_time, to_days, year_length
+from dmast.labels.times import format_time, parse_time, to_days, year_length
 from dmast.models.filler import Filler
 from dmast.store.blockwise import Runner
 from dmast.store.living import Stored
@@ -67,7 +67,7 @@ def _read_some(source: Source, stored: Stored, filler: Filler, missing: list[flo
 def refuse_far_steps(alignment: Alignment, time: str) -> None:
     """Refuse a step that lies far outside the record. No update could take a wrong date out again."""
     labels, old = alignment.labels[time], np.flatnonzero(alignment.axes[time].old >= 0)
-    days, year = to_days(labels), year_length(labels)
+    days, year = alignment.days, year_length(labels)
     jumps, usual = np.diff(days), np.diff(days[old]).max(initial=0)
     far = jumps > (2 * year if year else 1000 * usual or np.inf)
     if labels.dtype.kind == "M":  # A record that follows the present does not leap into the future.
@@ -105,7 +105,7 @@ def compared_steps(
 ) -> tuple[np.ndarray, str | None]:
     """The old steps of the input to search for revisions, and the date before which it is not searched."""
     axis, labels = alignment.axes[time], alignment.labels[time]
-    old, days = np.flatnonzero(axis.old >= 0), to_days(labels)
+    old, days = np.flatnonzero(axis.old >= 0), alignment.days
     given = axis.new[old] >= 0
     if since is None:
         since = LAST if given[0] and given[-1] and given.mean() > 0.5 else ALL
@@ -115,26 +115,10 @@ def compared_steps(
     first = int(old[max(end - REFILLED, 0)])
     if isinstance(since, str) and since in (ALL, LAST):
         first = 0 if since == ALL else first
+    elif np.isfinite(day := parse_time(since, labels)):
+        first = min(first, int(np.searchsorted(days, day - 1e-9)))
     else:
-        first = min(first, int(np.searchsorted(days, _day(since, labels) - 1e-9)))
+        example = format_time(labels.values[-1])
+        raise DmastError(f"--since takes a time such as {example}, 'all' or 'last', not {since!r}")
     searched = (old >= first) | (empty & (np.arange(len(old)) >= end - AWAITED))
     return old[given & searched], format_time(labels.values[first]) if any(given & ~searched) else None
-
-
-def _day(date: Any, labels: xr.Variable) -> float:
-    """A date or a label of time, on the scale of `to_days`."""
-    try:
-        if labels.dtype.kind in "iuf":
-            return float(to_days(xr.Variable((), float(date), labels.attrs)))
-        text = str(date).removesuffix("Z")
-        text += "-01" * (2 - min(text.count("-"), 2))
-        moment = decode_time(
-            xr.Variable((), 0, {"units": f"days since {text}", "calendar": calendar_of(labels)})
-        )
-        if moment.dtype.kind in "MO":
-            return float(to_days(moment))
-    except (TypeError, ValueError):
-        pass
-    raise DmastError(
-        f"--since takes a time such as {format_time(labels.values[-1])}, 'all' or 'last', not {date!r}"
-    )

@@ -8,14 +8,13 @@ one with it is replayed, as often as it takes.
 import json
 import os
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
 from zarr.abc.store import ByteRequest, Store
 from zarr.core.buffer import Buffer, BufferPrototype
 from zarr.storage import WrapperStore
 
-from dmast.store.place import ROOT, SCRATCH, Place
+from dmast.store.place import ROOT, SCRATCH, Place, at_once
 
 
 class Overlay(WrapperStore[Store]):
@@ -79,10 +78,14 @@ class Journal:
         flags = [key for key in keys if "_flag/c/" in key]
         chunks = [key for key in keys if not key.endswith(ROOT) and "_flag/c/" not in key]
         arrays = [key for key in keys if key.endswith(f"/{ROOT}")]
-        with ThreadPoolExecutor(1 if self.place.local else 16) as pool:
-            for stage in (chunks, flags, arrays, {ROOT}.intersection(keys)):
-                list(pool.map(self._move, stage))
-            list(pool.map(self._delete, (key for key in record["remove"] if ".." not in key.split("/"))))
+        for stage in (chunks, flags, arrays, {ROOT}.intersection(keys)):
+            at_once(self._move, stage)
+        stale = [key for key in record["remove"] if ".." not in key.split("/")]
+        if self.place.local:
+            for key in stale:  # in turn, since each may remove the folders above it
+                self._delete(key)
+        else:
+            at_once(lambda key: (self.place / key).remove(), stale)
 
     def _move(self, key: str) -> None:
         source, target = (self.files / key).path, (self.place / key).path
@@ -94,7 +97,7 @@ class Journal:
 
     def _delete(self, key: str) -> None:
         (self.place / key).remove()
-        while self.place.local and (key := os.path.dirname(key)):
+        while key := os.path.dirname(key):
             folder = self.place / key
             if not folder.keys():
                 folder.remove()

@@ -9,9 +9,9 @@ from zarr.abc.store import ByteRequest, Store
 from zarr.core.buffer import Buffer, BufferPrototype
 from zarr.storage import WrapperStore
 
-from dmast.errors import DmastError
 from dmast.models.filling.outputs import SUFFIXES
 from dmast.models.saving import FORMAT_VERSION, MODEL_ATTRIBUTE
+from dmast.store.lock import StoreError
 from dmast.store.place import Place
 from dmast.store.root import MODEL, read_root
 
@@ -37,8 +37,8 @@ class Stored:
         return str(self.facts["time"])
 
 
-def damaged(store: str, how: str) -> DmastError:
-    return DmastError(
+def damaged(store: str, how: str) -> StoreError:
+    return StoreError(
         f"the store {store} is damaged: {how}; restore it from a copy, or fill the source again"
     )
 
@@ -46,17 +46,17 @@ def damaged(store: str, how: str) -> DmastError:
 def read_facts(place: Place) -> dict[str, Any]:
     """What the store says of itself. Raises unless it is a store whose format this dmast knows."""
     if not place.exists():
-        raise DmastError(f"there is no store at {place}; make one with `dmast fill INPUT -o {place}`")
+        raise StoreError(f"there is no store at {place}; make one with `dmast fill INPUT -o {place}`")
     try:
         attributes = read_root(place / MODEL)["attributes"]
         version = attributes[MODEL_ATTRIBUTE]["format_version"]
         if version == FORMAT_VERSION:
             return dict(attributes[FACTS])
     except (FileNotFoundError, NotADirectoryError, KeyError, TypeError, ValueError):
-        raise DmastError(
+        raise StoreError(
             f"{place} is not a dmast store with a model; make one with `dmast fill INPUT -o STORE.zarr`"
         ) from None
-    raise DmastError(
+    raise StoreError(
         f"{place} has format version {version}, and this dmast reads version {FORMAT_VERSION}; upgrade dmast"
     )
 
@@ -87,9 +87,6 @@ def open_store(place: Place) -> Stored:
     dataset = open_decoded(_Whole(place.zarr(read_only=True), fields, str(place)), **options)
     if lost := sorted(set(fields) - set(dataset.variables)):
         raise damaged(str(place), f"it has lost the variable {lost[0]}")
-    for variable in dataset.variables.values():
-        if variable.dtype.kind == "T":  # NumPy's new type of text, which little else takes yet
-            variable.data = variable.values.astype(object)
     return Stored(place, dataset, facts)
 
 

@@ -16,11 +16,11 @@ from dmast.store.place import Place
 LEASE = 30.0
 
 
-class WriteError(DmastError):
-    """The place cannot be written just now. The input is not at fault."""
+class StoreError(DmastError):
+    """The store cannot be used just now. The input is not at fault."""
 
 
-class BusyError(WriteError):
+class BusyError(StoreError):
     """Another writer holds the lock."""
 
 

@@ -69,7 +69,7 @@ class Merge:
     def joining(self) -> float:
         """The day from which new cells are filled: their first observation, or the first new step."""
         first = np.concatenate([self.backfilled, self.added, self.last]).min()
-        return float(to_days(self.observed[self.stored.time][first]))
+        return float(self.alignment.days[first])
 
     def filled(self) -> xr.Dataset:
         """Lazy: the store as it is, moved onto the merged labels. New cells have not joined in old steps."""
@@ -123,7 +123,7 @@ def unchanged(stored: Stored) -> Merge:
     old, none = stored.dataset, np.empty(0, int)
     axes = {str(dim): Axis(np.arange(size), np.full(size, -1)) for dim, size in old.sizes.items()}
     labels = {dim: old.variables[dim] for dim in axes if dim in old.variables}
-    alignment = Alignment(xr.Dataset(), axes, labels)
+    alignment = Alignment(xr.Dataset(), axes, labels, to_days(old[stored.time]))
     return Merge(stored, alignment, _observed(stored, alignment, {}, none), none, none, none)
 
 
@@ -229,10 +229,11 @@ def _counterpart(stored: Stored, alignment: Alignment, name: str) -> xr.Variable
     new = variables.get(name, variables.get(name.removesuffix("_input")))
     if new is None:
         return None
+    new = new.to_base_variable()
     if stored.time in old.dims and stored.time not in new.dims and alignment.new.sizes[stored.time] == 1:
         new = new.set_dims((stored.time, *new.dims))
     if old.dtype.kind == "m" and new.dtype.kind in "iuf":  # Files are read with their durations as numbers.
-        new = xr.decode_cf(xr.Dataset({"span": new.to_base_variable()}), decode_timedelta=True).span.variable
+        new = xr.decode_cf(xr.Dataset({"span": new}), decode_timedelta=True).span.variable
     if holds_dates(old) or holds_dates(new):
         alike = holds_dates(old) and holds_dates(new) and calendar_of(old) == calendar_of(new)
     else:

@@ -19,9 +19,10 @@ from dmast.labels.redact import redact
 from dmast.models.shelf import ZarrShelf
 from dmast.store.arrays import Chunks, Sink, create_arrays, open_array
 from dmast.store.living import open_decoded, read_facts
-from dmast.store.lock import WriteError
+from dmast.store.lock import StoreError
 from dmast.store.netcdf import write_netcdf
 from dmast.store.place import ROOT, SCRATCH, WORK, PathLike, Place
+from dmast.store.portable import portable
 from dmast.store.publish import Draft, scratch_beside, writing
 from dmast.store.root import MODEL, consolidate, members, read_root, strangers
 
@@ -65,7 +66,7 @@ class Output:
         """
         if MODEL in template.variables and not self.netcdf:
             raise DmastError(f"A store keeps the name {MODEL!r} for its model; rename that variable.")
-        self._template = template = template.assign_attrs({MARK: version("dmast")})
+        self._template = template = portable(template).assign_attrs({MARK: version("dmast")})
         if self.netcdf:
             template = xr.Dataset({name: (template[name].dims, template[name].data) for name in streamed})
         self._sinks = create_arrays(self.draft.zarr(), template, streamed)
@@ -78,7 +79,7 @@ class Output:
             return
         lazy = [name for name, v in dataset.data_vars.items() if v.chunks and v.dtype.kind in "fiu"]
         staged = xr.Dataset({name: (dataset[name].dims, dataset[name].data) for name in lazy})
-        self._template = dataset.assign_attrs({MARK: version("dmast")})
+        self._template = portable(dataset).assign_attrs({MARK: version("dmast")})
         create_arrays(self.draft.zarr(), staged, {})
         self._sinks = {name: Sink(open_array(self.draft.zarr(), name)) for name in lazy}
 
@@ -163,11 +164,11 @@ def explaining(place: Place) -> Iterator[None]:
         yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise WriteError(
+            raise StoreError(
                 f"The disk is full while writing {place}; free some space and run this again."
             ) from error
         if isinstance(error, PermissionError) or error.errno == errno.EROFS:
-            raise WriteError(f"Cannot write {place}: {redact(str(error))}.") from error
+            raise StoreError(f"Cannot write {place}: {redact(str(error))}.") from error
         raise
 
 

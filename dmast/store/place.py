@@ -1,6 +1,7 @@
 """Where a result lies: a path on a disk, or a URL of object storage."""
 
 import os
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,6 +10,7 @@ from fsspec.implementations.local import LocalFileSystem
 from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore
 
+from dmast.blocks.running import each
 from dmast.errors import DmastError
 from dmast.labels.redact import redact, refuse_s3_keys
 
@@ -92,21 +94,30 @@ class Place:
         """Remove the file or the whole folder, if there is one."""
         if not self.local:
             # Not a recursive `rm`, which would read brackets and stars in the name as a pattern.
-            for path in self.fs.find(self.path):
-                self.fs.rm_file(path)
+            at_once(self.fs.rm_file, self.fs.find(self.path))
         elif self.exists():
             self.fs.rm(self.path, recursive=True)
 
     def flush(self) -> None:
         """Force the file, or every file under the folder, onto the disk."""
-        for path in self.fs.find(self.path) if self.local else ():
-            with open(path, "rb+") as file:
-                os.fsync(file.fileno())
+        if self.local:
+            at_once(_flush, self.fs.find(self.path))
 
     def zarr(self, read_only: bool = False) -> Store:
         if self.local:
             return LocalStore(self.path, read_only=read_only)
         return FsspecStore.from_url(self.fs.unstrip_protocol(self.path), self.fs.storage_options, read_only)
+
+
+def at_once(action: Callable[[str], object], files: Collection[str]) -> None:
+    """Act on many files, 16 at a time: each only waits for a disk or a server."""
+    for _ in each(action, files, min(16, max(len(files), 1))):
+        pass
+
+
+def _flush(path: str) -> None:
+    with open(path, "rb+") as file:
+        os.fsync(file.fileno())
 
 
 def _split_key(path: str) -> tuple[str, str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from dmast.store.journal import Journal
-from dmast.store.lock import BusyError, Lock, WriteError, locked
+from dmast.store.lock import BusyError, Lock, StoreError, locked
 from dmast.store.place import Place
 
 
@@ -74,7 +74,7 @@ def writing(place: Place, wait: float = 0.0) -> Iterator[Lock]:
     with locked(place, wait) as lock:
         # Renaming would get round the protection, since that takes only the right to write in the parent.
         if place.local and place.exists() and not _is_writable(place.path):
-            raise WriteError(f"Cannot write {place}: it is read-only.")
+            raise StoreError(f"Cannot write {place}: it is read-only.")
         recover(place)
         try:
             yield lock

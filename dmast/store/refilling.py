@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 import zarr
 
-from dmast.labels.times import to_days
+from dmast.labels.stack import as_slice
 from dmast.models.filler import Filler
 from dmast.models.filling.outputs import SUFFIXES
 from dmast.models.filling.results import attributes
@@ -19,7 +19,7 @@ from dmast.store.growing import Staged
 from dmast.store.merge import Merge
 from dmast.store.place import WORK
 from dmast.store.root import MODEL
-from dmast.store.windows import READ, read_steps, refilled_steps
+from dmast.store.windows import READ, learned_steps, read_steps, refilled_steps
 
 _SMALL_BYTES = 2**26  # a window of up to this size is read once, and needs no cluster
 
@@ -39,17 +39,18 @@ class _Shifted:
 
 def advance(merged: Merge, filler: Filler, staged: Staged, run: Runner) -> tuple[Filler, int]:
     """Learn the new steps, and fill round all that changed. Returns the new model and the steps filled."""
-    time, max_gap = merged.stored.time, filler.max_gap_days_
-    days = to_days(merged.observed[time])
-    refilled = refilled_steps(merged.touched if merged.touched.size else merged.last, days, max_gap)
-    steps = read_steps(refilled, days, max_gap)
+    time, days, max_gap = merged.stored.time, merged.alignment.days, filler.max_gap_days_
+    touched = merged.touched if merged.touched.size else merged.last
+    refilled = refilled_steps(touched, days, max_gap)
+    steps, learned = read_steps(refilled, days, max_gap), learned_steps(touched, days)
     window = _window(merged, steps, run)
-    shelf = ZarrShelf((staged.place / MODEL).zarr())
     # A step that was empty has taught the model nothing yet.
-    fresh = np.isin(steps, merged.added) | (
-        np.isin(steps, merged.revised) & np.isin(days[steps], filler.empty_days_)
+    fresh = np.union1d(merged.added, merged.revised[np.isin(days[merged.revised], filler.empty_days_)])
+    lesson = window.isel({time: as_slice(np.searchsorted(steps, learned))})
+    shelf = ZarrShelf((staged.place / MODEL).zarr())
+    filler = filler.advance(
+        lesson, np.isin(learned, fresh), merged.moved, shelf, merged.joining, run.progress
     )
-    filler = filler.advance(window, fresh, merged.moved, shelf, merged.joining, run.progress)
     filler.steps_ = merged.steps
     arrays = _arrays(merged, staged)
     chunks = _chunks(merged, arrays)

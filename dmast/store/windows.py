@@ -8,6 +8,8 @@ from dmast.store.blockwise import runs
 REFILLED = 8
 #: The steps that lie fewer than this many from it are read.
 READ = 24
+#: The model learns it in the context of those that lie fewer than this many from it. Its longest lag is 10.
+LEARNED = 12
 #: A whole source is searched for the values of a step that has none, while it is among this many last steps.
 AWAITED = 64
 
@@ -15,6 +17,11 @@ AWAITED = 64
 def refilled_steps(touched: np.ndarray, days: np.ndarray, max_gap: float | None) -> np.ndarray:
     """The steps to fill again. With `max_gap`, they take in every gap whose verdict a change can turn."""
     return _widen(touched, days, REFILLED - 1, max_gap)
+
+
+def learned_steps(touched: np.ndarray, days: np.ndarray) -> np.ndarray:
+    """The steps that the model sees while it learns."""
+    return _widen(touched, days, LEARNED - 1, None)
 
 
 def read_steps(refilled: np.ndarray, days: np.ndarray, max_gap: float | None) -> np.ndarray:

@@ -23,7 +23,8 @@ from scipy.ndimage import gaussian_filter
 
 import dmast
 
-UPDATES = 16  # two whole turns through a chunk's 8 steps
+UPDATES = 16  # a whole turn through the steps of a chunk
+COMMANDS = 3
 _RUN = 50
 
 
@@ -69,6 +70,17 @@ def measure_updates(source: str, store: str, steps: int) -> dict[str, float]:
     }
 
 
+def time_command(source: Path, store: Path, step: int) -> float:
+    """The seconds that `dmast update` takes for a NetCDF file of one step, start-up included."""
+    seconds, file = [], source.parent / "new.nc"
+    for at in range(step, step + COMMANDS):
+        xr.open_zarr(source, consolidated=False, chunks=None).sst[at].to_netcdf(file)
+        start = time.perf_counter()
+        subprocess.run([sys.executable, "-m", "dmast", "update", store, file, "--no-refit", "-q"], check=True)
+        seconds.append(time.perf_counter() - start)
+    return float(np.median(seconds))
+
+
 def _peak_bytes() -> int:
     if sys.platform == "darwin":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -88,15 +100,16 @@ def main() -> None:
         return
     rows = []
     with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
-        write_source(
-            source := Path(folder) / "source.zarr", max(arguments.steps) + UPDATES + 2, arguments.side
-        )
+        source = Path(folder) / "source.zarr"
+        write_source(source, max(arguments.steps) + UPDATES + 2 + COMMANDS, arguments.side)
         for steps in arguments.steps:
-            store, start = Path(folder) / f"{steps}.zarr", time.perf_counter()
+            store, start, cpu = Path(folder) / f"{steps}.zarr", time.perf_counter(), time.process_time()
             dmast.fill(xr.open_zarr(source, consolidated=False, chunks=None).sst[:steps], to=store)
-            seconds = time.perf_counter() - start
+            fill = {"fill, s": time.perf_counter() - start, "fill, s of CPU": time.process_time() - cpu}
             command = [sys.executable, __file__, "--measure", source, store, str(steps)]
-            rows.append(json.loads(subprocess.check_output(command)) | {"fill, s": seconds})
+            update = json.loads(subprocess.check_output(command))
+            update["`dmast update`, s"] = time_command(source, store, steps + UPDATES + 2)
+            rows.append(update | fill)
             print(f"{steps} steps: {dmast.info(store)['variables']['sst']}", file=sys.stderr)
     short, long = rows
     print("| | after {:,} steps | after {:,} steps | ratio |\n|---|--:|--:|--:|".format(*arguments.steps))
