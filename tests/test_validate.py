@@ -83,7 +83,8 @@ def test_only_cells_in_the_mask_are_scored(fills):
     "make", [lambda: weather(40, 24, 48), lambda: network(200, 100)], ids=["grid", "stations"]
 )
 def test_large_input_is_scored_on_a_bounded_sample_with_observations(fills, monkeypatch, make):
-    for name, value in (("WHOLE_VALUES", 4000), ("_SIDE", 8), ("_STATIONS", 20)):
+    monkeypatch.setattr(module, "_MOST_VALUES", 4000)
+    for name, value in (("_SIDE", 8), ("_STATIONS", 20)):
         monkeypatch.setattr(sampling, name, value)
     source = clouded(make())
     source = source.where(source.lon < 8)
@@ -109,6 +110,11 @@ def test_plain_arrays_stacked_cells_and_numbered_variables():
     for source in (np.ma.masked_invalid(GAPPY.values), stacked, xr.Dataset({7: GAPPY})):
         dmast_rmse, climatology, _ = dmast.validate(source, **KRIGED).rmse.values[0]
         assert dmast_rmse < climatology
+
+
+def test_too_little_memory_is_refused():
+    with pytest.raises(dmast.DmastError, match="raise --memory"):
+        dmast.validate(GAPPY, memory="100MB")
 
 
 def test_one_step_cannot_be_scored():

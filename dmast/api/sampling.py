@@ -8,7 +8,6 @@ import xarray as xr
 
 from dmast.labels import Cube
 
-WHOLE_VALUES = 8_000_000  # a cube up to this size is its own sample
 _REGIONS = 4
 _SIDE, _STATIONS, _LEVELS = 96, 500, 2
 _TRIES, _PROBED_STEPS = 200, 6
@@ -16,12 +15,12 @@ _TRIES, _PROBED_STEPS = 200, 6
 Region = dict[str, slice | np.ndarray]
 
 
-def sample_regions(cube: Cube, seed: int) -> list[Region]:
-    """Indexers for consecutive steps of neighbouring cells, with twice WHOLE_VALUES values at most in all."""
-    if prod(cube.shape) <= WHOLE_VALUES:
+def sample_regions(cube: Cube, seed: int, values: int) -> list[Region]:
+    """The whole cube if it has at most `values`, else runs of steps of neighbouring cells, with half that."""
+    if prod(cube.shape) <= values:
         return [{}]
     found: list[Region] = []
-    for region in _candidates(cube, np.random.default_rng(seed)):
+    for region in _candidates(cube, values // 2, np.random.default_rng(seed)):
         if not any(_overlap(region, other) for other in found) and _has_observations(cube, region):
             found.append(region)
         if len(found) == _REGIONS:
@@ -29,12 +28,12 @@ def sample_regions(cube: Cube, seed: int) -> list[Region]:
     return found
 
 
-def _candidates(cube: Cube, rng: np.random.Generator) -> Iterator[Region]:
+def _candidates(cube: Cube, values: int, rng: np.random.Generator) -> Iterator[Region]:
     sizes = next(iter(cube.variables.values())).sizes
     lengths = dict.fromkeys(cube.extra, 1) | dict.fromkeys(cube.extra[-1:], _LEVELS)
     lengths |= dict.fromkeys(cube.space, _SIDE if len(cube.space) == 2 else _STATIONS)
     lengths = {dim: min(length, sizes[dim]) for dim, length in lengths.items()}
-    steps = 2 * WHOLE_VALUES // (_REGIONS * len(cube.names) * prod(lengths.values()))
+    steps = values // (len(cube.names) * prod(lengths.values()))
     lengths[cube.time] = min(steps, sizes[cube.time])
     for _ in range(_TRIES):
         region: Region = {}

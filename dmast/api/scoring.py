@@ -6,6 +6,7 @@ import xarray as xr
 ESTIMATORS = ("dmast", "climatology", "interpolation")
 INTERVAL = 1.96  # errors on either side that should hold 95% of the truth
 _SEASONS = 12
+_PIECE_VALUES = 2**18
 
 
 def tally(
@@ -20,7 +21,13 @@ def tally(
 
     Arrays have steps first. Tallies of several samples add up, and `scores` turns their sum into means.
     """
-    truth, hidden, estimate, error = (a.reshape(len(days), -1) for a in (truth, hidden, estimate, error))
+    arrays = [array.reshape(len(days), -1) for array in (truth, hidden, estimate, error)]
+    pieces = zip(*(np.array_split(a, truth.size // _PIECE_VALUES + 1, axis=1) for a in arrays), strict=True)
+    return np.sum([_tally(piece, days, year) for piece in pieces], axis=0)
+
+
+def _tally(piece: tuple[np.ndarray, ...], days: np.ndarray, year: float | None) -> np.ndarray:
+    truth, hidden, estimate, error = piece
     visible = np.where(hidden, np.nan, truth)
     at = np.nonzero(hidden & np.isfinite(estimate) & np.isfinite(visible).any(axis=0))
     guesses = (estimate[at], _climatology(visible, days, year, *at), _interpolation(visible, days, *at))

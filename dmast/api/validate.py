@@ -1,6 +1,7 @@
 """`validate`: how wrong the fill is on the user's own data."""
 
 from collections.abc import Callable
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from dmast.algebra.gapfill import hold_out
 from dmast.api.fill import fill
 from dmast.api.sampling import Region, sample_regions
 from dmast.api.scoring import scores, tally
+from dmast.blocks.budget import find_budget, format_memory
 from dmast.errors import DmastError
 from dmast.labels import Cube, Data, Flag, Source, read
 from dmast.labels.fields import filled_fields
@@ -17,6 +19,8 @@ from dmast.models.filling.matching import with_labels
 
 # Added to the user's seed, so that these gaps are never the ones on which the model is chosen.
 _SEED = 104_729
+_MOST_VALUES = 8_000_000  # of a cube that is scored whole
+LEAST_ROOM = 260_000_000  # bytes
 _READING = ("variables", "time", "space", "missing", "mask")
 
 
@@ -28,10 +32,17 @@ def validate(
     Returns `rmse`, `mae`, `bias` and `coverage` for each `variable` and `estimator`: dmast, each cell's
     climatology, and linear interpolation in time. The hidden values play no part in choosing or fitting
     the model. `options` are those of `fill`. Of a field over 8 million values, four regions of up to 4
-    million each are scored, so time and memory are bounded.
+    million each are scored, so time and memory are bounded. A tight `memory` lowers both numbers.
     """
     data = read(with_labels(source), **{key: options.pop(key) for key in _READING if key in options})
-    jobs = [(cube, region) for cube in data.cubes for region in sample_regions(cube, seed)]
+    budget = find_budget(options.get("memory"), None)
+    if budget.room() < LEAST_ROOM:
+        raise DmastError(f"validating needs {format_memory(budget.total(LEAST_ROOM))}; raise --memory")
+    # The truth, its gappy copy and the masks take a quarter of the room at most, and the fill gets the rest.
+    held = 3 * max(cube.dtype.itemsize for cube in data.cubes) + 4
+    values = min(budget.room() // (4 * held), _MOST_VALUES)
+    options["memory"] = budget.memory - held * min(values, max(prod(cube.shape) for cube in data.cubes))
+    jobs = [(cube, region) for cube in data.cubes for region in sample_regions(cube, seed, values)]
     tallies: dict[str, np.ndarray] = {}
     for done, (cube, region) in enumerate(jobs):
         if progress:

@@ -10,7 +10,7 @@ import xarray as xr
 
 from dmast.api.eofs import eofs
 from dmast.api.scoring import score_rows
-from dmast.api.validate import validate
+from dmast.api.validate import LEAST_ROOM, validate
 from dmast.blocks.budget import Memory, find_budget, format_memory
 from dmast.blocks.running import Progress
 from dmast.errors import DmastError
@@ -22,8 +22,8 @@ from dmast.report.digest import Digest
 from dmast.report.drawing import Chart, style
 
 _MODES = 3
-_DRAWING_BYTES = 150_000_000  # matplotlib at work
-_BYTES_PER_VALUE = 24  # of a piece being counted, or of the EOFs' matrix
+_DRAWING_BYTES = 40_000_000  # what matplotlib holds between figures
+_BYTES_PER_VALUE = 40  # of a piece being counted, or of the EOFs' matrix
 _PIECE_VALUES, _EOF_VALUES = 2**23, 2**24
 _CHOICES = ("rank", "layout", "log", "residual", "together")
 _MEANINGS = {
@@ -56,10 +56,10 @@ def report_page(
     if unknown := [name for name in variables or () if name not in names]:
         raise DmastError(f"{unknown[0]!r} is not a filled field; choose from: {', '.join(names)}")
     budget = find_budget(memory, None)
-    if budget.room(_DRAWING_BYTES) < _BYTES_PER_VALUE * 2**21:
-        needed = budget.total(_BYTES_PER_VALUE * 2**21, _DRAWING_BYTES)
+    if budget.memory < (needed := budget.total(LEAST_ROOM, _DRAWING_BYTES)):
         raise DmastError(f"a report needs {format_memory(needed)} of memory; raise --memory")
     values = budget.room(_DRAWING_BYTES) // _BYTES_PER_VALUE
+    memory = memory and budget.memory - _DRAWING_BYTES  # what the second fill and the EOFs may use
     data = read(location, variables=variables or names)
     body = [html.element("p", f"{len(data.days):,} steps. Made by dmast from {redact(location)}.")]
     with style():
