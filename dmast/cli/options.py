@@ -8,7 +8,7 @@ import click
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-def _together(*decorators: Decorator) -> Decorator:
+def combined(*decorators: Decorator) -> Decorator:
     def apply(command: Callable[..., Any]) -> Callable[..., Any]:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -40,7 +40,7 @@ variables_option = click.option(
     help="A variable to use; repeat for several.  [default: every field along time]",
 )
 
-reading_options = _together(
+reading_options = combined(
     variables_option,
     click.option("--time", metavar="DIM", help="The time dimension, if it cannot be told."),
     click.option("--space", metavar="Y,X", help="The one or two spatial dimensions, if they cannot be told."),
@@ -54,14 +54,22 @@ reading_options = _together(
 
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace an earlier result at OUT.")
 
-output_options = _together(
+output_options = combined(
     click.option(
         "-o", "--output", metavar="OUT", required=True, help="A Zarr store, or a file ending in .nc."
     ),
     overwrite_option,
 )
 
-model_options = _together(
+forgetting_option = click.option(
+    "--forgetting",
+    type=click.FloatRange(0, 1, min_open=True),
+    default=1.0,
+    show_default=True,
+    help="The weight that the past keeps at each step.",
+)
+
+model_options = combined(
     click.option("--rank", type=click.IntRange(min=0), help="Rank of the low-rank part.  [default: chosen]"),
     click.option(
         "--layout",
@@ -79,13 +87,7 @@ model_options = _together(
         default=None,
         help="Let variables on one grid inform each other.  [default: chosen]",
     ),
-    click.option(
-        "--forgetting",
-        type=click.FloatRange(0, 1, min_open=True),
-        default=1.0,
-        show_default=True,
-        help="The weight that the past keeps at each step.",
-    ),
+    forgetting_option,
 )
 
 memory_option = click.option(
@@ -94,7 +96,7 @@ memory_option = click.option(
     help="Memory for all processes together, such as 2GB.  [default: a safe share]",
 )
 
-cluster_options = _together(
+cluster_options = combined(
     memory_option,
     click.option(
         "--workers", metavar="N", type=click.IntRange(min=1), help="Start a local cluster of N processes."
