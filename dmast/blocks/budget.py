@@ -1,6 +1,8 @@
 """The memory and the threads that a job may use."""
 
+import ctypes
 import math
+import platform
 import sys
 from dataclasses import dataclass
 from typing import Any
@@ -55,6 +57,12 @@ def parse_memory(memory: int | float | str) -> int:
 def format_memory(size: float) -> str:
     """Rounded up, so that a need which is printed is enough."""
     return f"{math.ceil(size / 1e8) / 10:.1f}GB" if size > 999e6 else f"{math.ceil(size / 1e6)}MB"
+
+
+def release_freed_memory() -> None:
+    """glibc keeps what a thread has freed for that thread, out of reach of the next pass's threads."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def active_client() -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 
 from dmast.blocks.boxes import Band, learning_bands, output_bands
 from dmast.blocks.budget import Budget
-from dmast.blocks.job import Job, Pass
+from dmast.blocks.job import Job, Pass, resident
 from dmast.blocks.regions import distinct, touched
 from dmast.blocks.slabs import Slab
 
@@ -163,7 +163,7 @@ def _staffed(
     for team in sorted({threads, *(2**power for power in range(threads.bit_length()))}):
         if team > math.prod(cut.spans for cut in box):
             break
-        need = held + team * max(work, piece) + (team > 1) * 2 * work // 5
+        need = resident(held + team * max(work, piece) + (team > 1) * 2 * work // 5)
         width = max(min(budget.threads // team, math.ceil(tasks / budget.processes), room // need), 1)
         waves = math.ceil(tasks / (width * budget.processes))
         cost = (busiest + (waves - 1) * mean) / (1 + _TEAM_GAIN * (team - 1)) + waves * _TASK_COST

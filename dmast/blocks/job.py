@@ -15,6 +15,11 @@ _READ_COPIES = 3  # of a piece, while it is decompressed, decoded and cleaned
 _WORK_BYTES = 12_000_000  # what the numerics take however small the tile
 
 
+def resident(size: int) -> int:
+    """The memory that arrays of `size` bytes take when they come and go: the allocator keeps some of it."""
+    return int(1.15 * size)
+
+
 @dataclass(frozen=True)
 class Job:
     shape: tuple[int, ...]  # (steps, variables, levels, *space)

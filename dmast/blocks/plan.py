@@ -11,7 +11,7 @@ from dmast.algebra.gapfill import SAMPLE_VALUES
 from dmast.blocks.budget import Budget, format_memory
 from dmast.blocks.census import CENSUS_BYTES
 from dmast.blocks.grouping import plan_complete, plan_learn
-from dmast.blocks.job import Job, Pass
+from dmast.blocks.job import Job, Pass, resident
 from dmast.blocks.regions import grouped_edges, longest_chunks, piece_shape, regular_edges, touched
 from dmast.errors import DmastError
 
@@ -92,7 +92,8 @@ def plan_census(job: Job, budget: Budget, staging: bool = False) -> Pass:
     """Boxes of whole chunks. For a copy they are as near to holding whole chunks of it as there is room."""
     room = budget.room(job.held)
     chunks = job.chunks or (1, 1, *job.shape[2:])
-    allowed = (room - job.piece_bytes) // (2 * job.itemsize * budget.threads)
+    # The values of a box: it is held once, once more while it is copied, and there is a mask of its cells.
+    allowed = (room - resident(job.piece_bytes + CENSUS_BYTES)) // budget.threads // (3 * job.itemsize)
     box = piece_shape(job.shape, chunks, min(_CENSUS_VALUES, allowed))
     boxes, reads = regular_edges(job.shape, box), 0.0
     if job.edges is not None:
@@ -104,7 +105,7 @@ def plan_census(job: Job, budget: Budget, staging: bool = False) -> Pass:
         )
     tasks = math.prod(len(axis) - 1 for axis in boxes)
     need = math.prod(box) * job.itemsize * (2 if staging else job.chunks is not None)
-    need += job.piece_bytes + CENSUS_BYTES + 2 * math.prod(box[1:])  # and which cells are seen
+    need = resident(need + job.piece_bytes + CENSUS_BYTES + 2 * math.prod(box[1:]))  # and the cells seen
     width = max(min(budget.threads, tasks, room // need), 1)
     return Pass(tasks, width, 1, need, reads, boxes=boxes)
 
@@ -155,15 +156,18 @@ def sample_shape(job: Job) -> tuple[int, int]:
 def plan_choose(job: Job, budget: Budget) -> Pass:
     """One task. It reads every crossing of its samples' steps, rows and columns, so no chunk twice."""
     count, steps = sample_shape(job)
-    work = count * job.work_bytes(steps)
+    work = resident(count * job.work_bytes(steps))
     if job.chunks is None:
         return Pass(1, 1, 1, work, 0)
     extent = (steps, job.shape[1], *(axis.widest for axis in job.tiling))
     held = math.prod(min(count * n, size) for n, size in zip(extent, job.shape, strict=True))
-    reading = job.itemsize * (held + 2 * count * math.prod(extent))
-    team = max(min(budget.threads, (budget.room(job.held) - reading) // job.piece_bytes), 1)
+    reading, piece = (
+        resident(job.itemsize * (held + 2 * count * math.prod(extent))),
+        resident(job.piece_bytes),
+    )
+    team = max(min(budget.threads, (budget.room(job.held) - reading) // piece), 1)
     # A sample at a random place reads a chunk's length more than its own along each axis.
     shares = (
         count * (n + chunk - 1) / size for n, chunk, size in zip(extent, job.chunks, job.shape, strict=True)
     )
-    return Pass(1, 1, team, max(work, reading + team * job.piece_bytes), math.prod(min(s, 1) for s in shares))
+    return Pass(1, 1, team, max(work, reading + team * piece), math.prod(min(s, 1) for s in shares))

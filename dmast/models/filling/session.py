@@ -9,7 +9,7 @@ import dask
 import numpy as np
 
 from dmast.blocks.boxes import output_blocks
-from dmast.blocks.budget import Budget, Memory, active_client, find_budget
+from dmast.blocks.budget import Budget, Memory, active_client, find_budget, release_freed_memory
 from dmast.blocks.job import Job, Pass
 from dmast.blocks.regions import Edges, Region, Source, read_region, regular_edges
 from dmast.blocks.running import Meter, Progress, run
@@ -59,6 +59,8 @@ class Session:
     def run(self, stage: str, function: Callable, shared: Any, items: Iterable, how: Pass) -> Iterator:
         meter = Meter(self.progress, stage, how.tasks)
         if self.client is None:
+            if not self.keeps:
+                release_freed_memory()
             yield from run(meter.following(function), shared, items, how.width, None)
             return
         for result in run(function, shared, items, how.width, self.client):
