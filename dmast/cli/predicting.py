@@ -1,11 +1,13 @@
 """What `dmast forecast` and `dmast ensemble` share: the options of their regression, and its summary."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import click
 
-_OPTIONS = (
+from dmast.cli.options import combined, forgetting_option
+
+regression_options = combined(
     click.option(
         "--rank", type=click.IntRange(min=0), help="ALTO's rank; 0 leaves ALTO out.  [default: chosen]"
     ),
@@ -22,21 +24,9 @@ _OPTIONS = (
         metavar="NAME|FILE",
         help="A matrix over the cells: a variable of the input, or a file.  [default: from their positions]",
     ),
-    click.option(
-        "--forgetting",
-        type=click.FloatRange(0, 1, min_open=True),
-        default=1.0,
-        show_default=True,
-        help="The weight that the past keeps at each step.",
-    ),
+    forgetting_option,
 )
 _SETTINGS = ("rank", "ridge", "smoothing", "similarity", "forgetting", "memory")
-
-
-def regression_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
 
 
 def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any], list[str]]:

@@ -141,7 +141,7 @@ class Ensemble(RecordEstimator):
         for pairing in self.pairings_:
             panel = pairing.panel
             sources = Sources(panel, self._placed(pairing, opened), steps, days)
-            lengths = lengths_for(sources, self._job(None))
+            lengths = lengths_for(sources, self.members_, self._job(None))
             block = partial(_block, partial(estimate_steps, pairing, sources, self.members_, lengths.work))
             length = min(lengths.read, 8 * lengths.work)
             chunks = da.core.normalize_chunks(

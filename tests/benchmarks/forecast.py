@@ -14,6 +14,8 @@ import numpy as np
 import xarray as xr
 
 import dmast
+from dmast.algebra.predict.forecast import Slab
+from dmast.labels.times import to_days
 
 # File, variable, and the lowest RMSE of a trial of autoregressions, VARs and ALTO frozen at nine tenths.
 CASES = {
@@ -50,17 +52,32 @@ def own_autoregression(anomalies: np.ndarray, first: int) -> np.ndarray:
     return (lagged[:, first - 3 :] @ weights)[..., 0].T
 
 
-def measure(field: xr.DataArray, scaled: bool) -> dict[str, float]:
+def frozen(model: dmast.Forecaster, field: xr.DataArray, first: int, scaled: bool) -> float:
+    """The RMSE on a field without gaps if the model learns nothing after `first`, as in the trial."""
+    (stream,) = model.streams_
+    state, values = (
+        stream.forecast,
+        stream.panel.stack(field.to_dataset())[..., stream.survey.cells].astype(float),
+    )
+    slab = Slab(values, np.zeros((*values.shape[:2], 1)), to_days(field.time))
+    rows = state.past.rows(slab, state.cycles, state.model.design.lags)[first:]
+    unit = values[:, :first].var(axis=1, keepdims=True).mean(axis=2, keepdims=True) ** 0.5 if scaled else 1
+    return np.sqrt(np.mean(((rows.target - state.model.predict(rows.inputs)) * state.past.scale / unit) ** 2))
+
+
+def measure(field: xr.DataArray, scaled: bool, in_trial: bool) -> dict[str, float]:
     """Errors on anomalies from the training mean, each variable over its pooled training deviation."""
     steps = field.sizes["time"]
     first = int(0.9 * steps)
     start = time.process_time()
     model = dmast.Forecaster().fit(field[:first])
-    fitted, forecasts = time.process_time(), []
+    seconds = {"fit": time.process_time() - start}
+    still = {"frozen": frozen(model, field, first, scaled)} if in_trial else {}
+    start, forecasts = time.process_time(), []
     for step in range(first, steps):
         forecasts.append(model.predict(max(LEADS)))
         model.partial_fit(field[step : step + 1])
-    seconds = {"fit": fitted - start, "step": (time.process_time() - fitted) / (steps - first)}
+    seconds["step"] = (time.process_time() - start) / (steps - first)
     coverage = {f"lead {lead}": covered(field, forecasts, lead) for lead in LEADS}
 
     field = field.astype(float)
@@ -77,7 +94,7 @@ def measure(field: xr.DataArray, scaled: bool) -> dict[str, float]:
         "dmast": (values - mean.values.ravel()) / unit,
     }
     rmse = {name: np.sqrt(np.mean((each - truth)[scored] ** 2)) for name, each in predictions.items()}
-    return rmse | seconds | coverage
+    return rmse | still | seconds | coverage
 
 
 def covered(field: xr.DataArray, forecasts: list[xr.Dataset], lead: int) -> float:
@@ -92,18 +109,19 @@ def covered(field: xr.DataArray, forecasts: list[xr.Dataset], lead: int) -> floa
 
 
 def main(folder: Path, names: list[str]) -> None:
-    print("| case | persistence | own AR(3) | best trial | dmast | ÷ AR(3) ", end="")
+    print("| case | persistence | own AR(3) | best trial | dmast, frozen | dmast | ÷ AR(3) ", end="")
     print(f"| within ±1.96 errors at leads {', '.join(map(str, LEADS))} | fit | step |")
-    print("|---" * 9 + "|")
+    print("|---" * 10 + "|")
     others = []
     for name in names or CASES:
         file, variable, trial = CASES[name]
-        found = measure(xr.load_dataset(folder / file)[variable], scaled=name != "foursquare")
+        found = measure(xr.load_dataset(folder / file)[variable], name != "foursquare", bool(trial))
         ratio = found["dmast"] / found["ar"]
         others += [] if trial else [ratio]
+        trials = f"{trial} | {found['frozen']:.4f}" if trial else "|"
         shares = ", ".join(f"{found[f'lead {lead}']:.0%}" for lead in LEADS).replace("nan%", "-")
         print(
-            f"| {name} | {found['persistence']:.4f} | {found['ar']:.4f} | {trial or ''} "
+            f"| {name} | {found['persistence']:.4f} | {found['ar']:.4f} | {trials} "
             f"| {found['dmast']:.4f} | {ratio:.3f} | {shares} "
             f"| {found['fit']:.1f} s | {found['step'] * 1e3:.0f} ms |",
             flush=True,

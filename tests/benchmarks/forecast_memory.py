@@ -36,7 +36,7 @@ def write_cube(path: Path, shape: tuple[int, ...], clouds: float) -> None:
     cube.to_zarr(path, consolidated=False, encoding={"sst": {"compressors": None}})
 
 
-def main(scratch: Path, steps="512", rows="1024", columns="1024", memory="1GB", clouds="0") -> None:
+def main(scratch: Path, steps="512", rows="1024", columns="512", memory="600MB", clouds="0") -> None:
     shape, folder = (int(steps), int(rows), int(columns)), scratch / f"forecast-{os.getpid()}"
     try:
         write_cube(folder / "cube.zarr", shape, float(clouds))

@@ -3,6 +3,8 @@
 What affects the numbers follows from the data's shape alone. Memory only sets the length of the slabs.
 """
 
+import ctypes
+import platform
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from math import prod
@@ -41,6 +43,7 @@ class Job:
     settings: Settings
     memory: Memory
     progress: Progress | None = None
+    held: int = 0  # bytes that are set aside
 
     def bounded(self, series: int) -> "Job":
         """Fewer lags, cycle terms and patterns as the number of series grows."""
@@ -51,7 +54,7 @@ class Job:
 
     def room(self, needed: int, what: str) -> int:
         """The bytes that are left beside those `needed`."""
-        budget = find_budget(self.memory, None)
+        budget, needed = find_budget(self.memory, None), needed + self.held
         if budget.room() < needed:
             raise DmastError(
                 f"{what} needs {format_memory(needed + PROCESS_BYTES)} of memory, and may use "
@@ -67,6 +70,12 @@ class Job:
         step_bytes *= 3  # a read makes copies as it decodes
         spare = self.room(busy + work * step_bytes, f"a model of {map_values:,} series")
         return Lengths(min(work + spare // step_bytes // work * work, steps), work)
+
+
+def release_heap() -> None:
+    """glibc keeps what other threads have freed, where this one cannot use it, until it is told not to."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL("libc.so.6").malloc_trim(0)
 
 
 def chunk_bytes(variable: xr.Variable) -> int:

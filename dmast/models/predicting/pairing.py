@@ -46,8 +46,8 @@ def fewest_steps(members: int) -> int:
     return max(10, 2 * members + 2)
 
 
-def lengths_for(sources: Sources, job: Job) -> Lengths:
-    count, series = len(sources.members), sources.panel.variables * sources.panel.cells
+def lengths_for(sources: Sources, labels: list, job: Job) -> Lengths:
+    count, series = 1 + len(labels), sources.panel.variables * sources.panel.cells
     settings = job.bounded(count * series).settings
     floats = 3 * count**2 + 3 * settings.patterns + count * (settings.terms + 2) * settings.terms
     chunk = max(member.chunk_bytes for member in sources.members)
@@ -76,7 +76,7 @@ def fit_pairing(
             else np.concatenate([earlier.kept[:, :, at], new], 2)
         ]
 
-    lengths = lengths_for(Sources(panel, sources.members, sources.steps, days), job)
+    lengths = lengths_for(Sources(panel, sources.members, sources.steps, days), labels, job)
     raw = Slabs(read, lambda arrays, days: Pairs(arrays[0], days), days, lengths, job.progress)
     found, usable = _survey(panel, labels, rules, raw)
     if usable.sum() < fewest_steps(count - 1):
@@ -105,7 +105,7 @@ def advance_pairing(
     grown = len(pairing.learned) + len(sources.days) >= REGROWTH * pairing.chosen_at
     if kept is not None and (grown or found.lacks(sources.read(slice(None))[0])):
         return fit_pairing(sources, labels, found.rules, year, job, similarity, pairing)
-    learned, lengths = pairing.learned, lengths_for(sources, job)
+    learned, lengths = pairing.learned, lengths_for(sources, labels, job)
     for pairs in Slabs(
         lambda at: [sources.read(at)], lambda a, days: Pairs(a[0], days), sources.days, lengths
     )():

@@ -1,8 +1,7 @@
 """One panel of a `Forecaster`: reading its steps, filling their gaps, and deciding when to choose again."""
 
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,11 +15,21 @@ from dmast.labels import Data, Flag, read
 from dmast.labels.fields import filled_fields
 from dmast.labels.times import to_days
 from dmast.models.filler import Filler
-from dmast.models.predicting.budget import REGROWTH, Job, Lengths, Slabs, chunk_bytes, is_kept, sample_of
+from dmast.models.predicting.budget import (
+    REGROWTH,
+    Job,
+    Lengths,
+    Slabs,
+    chunk_bytes,
+    is_kept,
+    release_heap,
+    sample_of,
+)
 from dmast.models.predicting.panel import Panel, companions, observed_part
 from dmast.models.predicting.survey import Rules, Survey, survey
 
 _CONTEXT_STEPS = 24  # before new steps, to fill their gaps from
+_FILL_BYTES = 80_000_000  # what filling leaves behind: its models and caches
 _LARGE_MAP = 150_000  # series, from which fewer of them are kept
 
 
@@ -52,12 +61,14 @@ def fit_stream(panel: Panel, data: Data, rules: Rules, job: Job, lags: int | Non
     found, gappy = survey(panel, rules, raw())
     del raw
     cells, sampled_steps = sample_of(found.count, steps, panel.variables)
-    laplacian = panel.laplacian(np.arange(panel.cells)[found.cells][cells], similarity)
     filler = None
     with ExitStack() as stack:
         if gappy:
-            filler = _filler(panel, job)
-            dataset = stack.enter_context(_filled(panel, observed_part(panel, dataset), filler, job))
+            filler, job = _filler(panel, job), replace(job, held=_FILL_BYTES)
+            _plan(panel, dataset, job, lags, 3)  # refuse now, and not after the fill
+            dataset = _filled(panel, observed_part(panel, dataset), filler, job, stack)
+            release_heap()
+        laplacian = panel.laplacian(np.arange(panel.cells)[found.cells][cells], similarity)
         passes = _slabs(panel, found, dataset, job, lags)
         forecast = fit_forecast(
             passes, cells, sampled_steps, data.days, data.year, laplacian, lags, job.settings
@@ -157,38 +168,35 @@ def _slabs(panel: Panel, found: Survey, dataset: xr.Dataset, job: Job, lags: int
     return Slabs(lambda at: [panel.stack(dataset, at, s) for s in suffixes], cut, days, lengths, job.progress)
 
 
-@contextmanager
-def _filled(panel: Panel, dataset: xr.Dataset, filler: Filler, job: Job) -> Iterator[xr.Dataset]:
-    """Fit `filler`, and give the filled data: in memory if they are small, and else in a temporary store."""
-    filling, steps = (
-        filler.fit_for_filling(filler.read(dataset), progress=job.progress),
-        dataset.sizes[panel.time],
-    )
-    large = 64 * steps * panel.variables * panel.cells > job.room(0, "filling")
+def _filler(panel: Panel, job: Job) -> Filler:
+    return Filler(memory=job.memory, **_reading(panel))
+
+
+def _filled(panel: Panel, dataset: xr.Dataset, filler: Filler, job: Job, stack: ExitStack) -> xr.Dataset:
+    """Fit `filler`, and fill: in memory if the data are small, and else into a temporary store."""
+    filling = filler.fit_for_filling(filler.read(dataset), progress=job.progress)
+    steps = range(dataset.sizes[panel.time])
+    large = 64 * len(steps) * panel.variables * panel.cells > job.room(0, "filling")
     keys = [name + suffix for name in panel.names for suffix in ("", *companions(""))]
-    filled = filling.labelled(filling.arrays(range(steps), large), "", range(steps))[keys]
+    filled = filling.labelled(filling.arrays(steps, large), "", steps)[keys]
     if not large:
-        yield filled
-        return
+        return filled
     filled = filled.reset_coords(drop=True).drop_encoding()
     for key in keys:
-        lengths = filled[key].chunksizes
-        filled[key].encoding["chunks"] = [
-            1 if dim == panel.time else lengths[dim][0] for dim in filled[key].dims
+        chunks = [
+            1 if dim == panel.time else lengths[0]
+            for dim, lengths in filled.variables[key].chunksizes.items()
         ]
-    with tempfile.TemporaryDirectory(prefix="dmast-") as folder:
-        # One task at a time keeps to the memory, and may write parts of chunks.
-        stored = filled.to_zarr(folder, consolidated=False, safe_chunks=False, compute=False)
-        stored.compute(scheduler="synchronous")
-        yield xr.open_zarr(folder, consolidated=False, chunks=None)
+        filled[key].encoding = {"chunks": chunks, "compressors": None}
+    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="dmast-"))
+    # One task at a time keeps to the memory, and may write parts of chunks.
+    stored = filled.to_zarr(folder, consolidated=False, safe_chunks=False, compute=False)
+    stored.compute(scheduler="synchronous")
+    return xr.open_zarr(folder, consolidated=False, chunks=None)
 
 
 def _reading(panel: Panel) -> dict[str, Any]:
     return {"variables": panel.names, "time": panel.time, "space": panel.space}
-
-
-def _filler(panel: Panel, job: Job) -> Filler:
-    return Filler(memory=job.memory, **_reading(panel))
 
 
 def _context(panel: Panel) -> int:
