@@ -1,7 +1,6 @@
 """The numerics of one tile, against dense algebra and planted fields."""
 
 import json
-
 from dataclasses import replace
 
 import numpy as np

@@ -3,6 +3,7 @@
 import numpy as np
 
 _SHARE = 0.12  # of the observations
+_MOST_OF_A_STEP = 0.7
 _RUN = 6  # steps for which a borrowed gap is followed
 
 
@@ -17,7 +18,8 @@ def hold_out(observed: np.ndarray, seed: int) -> np.ndarray:
     if steps < 2 or not wanted:
         return np.zeros_like(observed)
     left = observed.sum(axis=0)
-    occupied = np.asarray(observed.any(axis=tuple(range(1, observed.ndim))))
+    within = tuple(range(1, observed.ndim))
+    occupied = np.asarray(observed.any(axis=within))
     on_grid = observed.ndim == 5
     run = max(1, min(_RUN if on_grid else 5 * _RUN, steps // 8))
     hidden, count = np.zeros_like(observed), 0
@@ -31,8 +33,13 @@ def hold_out(observed: np.ndarray, seed: int) -> np.ndarray:
                 gaps = ~observed[there]
                 if occupied.mean() > 0.8:  # an odd empty step would outweigh all the other gaps
                     gaps[~occupied[there]] = False
-                if on_grid and steps < 100:  # few steps: take a part of many rather than all of a few
-                    gaps &= _patches(left.shape, rng, 0.5)
+                # Take a part where steps are few, or where a step would be left nearly empty.
+                taken, present = (
+                    np.count_nonzero(x, axis=within) for x in (gaps & observed[here], observed[here])
+                )
+                partly = (taken > _MOST_OF_A_STEP * present) & occupied[there] | (on_grid and steps < 100)
+                if partly.any():
+                    gaps[partly] &= _patches(left.shape, rng, 0.5)
             added = observed[here] & gaps & ~hidden[here]
             added &= added.sum(axis=0) < left
             hidden[here] |= added

@@ -18,6 +18,9 @@ _CELLS_TIMES_RANK = 300_000  # a large tile gets a lower rank, which bounds the 
 _LONG_RECORD = 200  # steps from which cycles cost too little noise to need a trial
 _CLIMB = 0.98  # a rank must cut the error to this share for the next one to be tried
 _GAIN = 0.995  # a costlier setting must cut the error to this share
+_CLEAR_GAIN = 0.7  # likewise for dropping the residual, without which unusual gaps are filled far worse
+_MODERATE_RANK = 32
+_LITTLE_LEFT, _TIE = 0.1, 1.025  # a rank that leaves under this share of the variance may err this much more
 _MOST_BIAS = 0.4  # of the log scale, as a share of its mean absolute error
 _SHARES = (0.0, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 1.0)  # of the joint fill in a variable's
 _SURE_GAIN = 0.15  # a cut in the held-out error from which a share is taken in full
@@ -121,12 +124,11 @@ class _Search:
             other = self._best_rank(replace(best.recipe, layout="modes"), self._ranks(first, _RANKS[1:]))
             best = other if other.score < _GAIN * best.score else best
         if settings.residual is None and best.recipe.rank and best.variance < NEARLY_EXACT:
-            best = self._better(best, replace(best.recipe, residual=False))
+            best = self._better(best, replace(best.recipe, residual=False), gain=_CLEAR_GAIN)
         return best
 
     def together(self, alone: list[Outcome]) -> Outcome:
         recipes = [outcome.recipe for outcome in alone]
-        ranks = [recipe.rank for recipe in recipes]
         joint = replace(
             max(recipes, key=lambda recipe: len(recipe.periods)),
             variables=tuple(range(len(alone))),
@@ -134,7 +136,7 @@ class _Search:
             shares=(1.0,) * len(alone),
             residual=any(recipe.residual for recipe in recipes),
         )
-        return self._best_rank(joint, self._ranks(joint, (max(ranks), sum(ranks))))
+        return self._best_rank(joint, self._ranks(joint, (sum(recipe.rank for recipe in recipes),)))
 
     def finish(self, outcome: Outcome) -> Recipe:
         """Calibrate, then allow for what a record that is longer than the sample can support."""
@@ -153,17 +155,26 @@ class _Search:
         return sorted({min(rank, self._largest(recipe, self._steps)) for rank in ranks})
 
     def _best_rank(self, recipe: Recipe, ranks: list[int]) -> Outcome:
-        """Climb the ranks while each pays well."""
-        best = self._trials.run(replace(recipe, rank=ranks[0]))
+        """Climb the ranks while each pays well, or while the patterns explain most of the variance.
+
+        Holding out thins the observations, which harms high ranks most. So a moderate rank that leaves little
+        variance wins a near tie.
+        """
+        best = last = self._trials.run(replace(recipe, rank=ranks[0]))
         for rank in ranks[1:]:
-            best, before = self._better(best, replace(recipe, rank=rank)), best
-            if best.score > _CLIMB * before.score:
+            other = self._trials.run(replace(recipe, rank=rank))
+            favoured = rank <= _MODERATE_RANK and other.variance < _LITTLE_LEFT
+            if other.score < (_TIE if favoured else _GAIN) * best.score:
+                best = other
+            promising = rank < _MODERATE_RANK and other.variance < 3 * _LITTLE_LEFT
+            if other.score > _CLIMB * last.score and not promising:
                 break
+            last = other
         return best
 
-    def _better(self, best: Outcome, recipe: Recipe, brief: bool = False) -> Outcome:
+    def _better(self, best: Outcome, recipe: Recipe, brief: bool = False, gain: float = _GAIN) -> Outcome:
         other = self._trials.run(recipe, brief)
-        return other if other.score < _GAIN * best.score else best
+        return other if other.score < gain * best.score else best
 
 
 def _scalings(parts: list[np.ndarray], log: bool | None) -> tuple[Scaling, ...]:
