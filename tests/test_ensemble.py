@@ -124,6 +124,8 @@ def test_members_are_known_by_label_in_a_list_or_along_a_dimension_of_another_na
     members, observed = planted(60)
     model = dmast.Ensemble().fit(members.rename(member="realization"), observed)
     xr.testing.assert_allclose(model.predict(list(members[::-1])), model.predict(members))
+    numbered = [each.rename(station="number") for each in (observed, *members)]
+    assert dmast.Ensemble().fit(numbered[1:], numbered[0]).members_ == NAMES
 
 
 def plane(lat, lon, steps=60):

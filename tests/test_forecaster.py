@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from distributed import Client, LocalCluster
 from scipy.signal import lfilter
 
 import dmast
@@ -199,6 +200,15 @@ def test_a_store_gives_the_forecast_of_its_gappy_source(tmp_path):
     assert run(["forecast", tmp_path / "sst.zarr", "--steps", "2", "-o", tmp_path / "next.zarr", "-q"]) == 0
     expected = dmast.Forecaster().fit(gappy).predict(2)
     xr.testing.assert_allclose(xr.open_zarr(tmp_path / "next.zarr"), expected, atol=1e-3)
+
+
+def test_gappy_dask_input_under_a_client_gives_the_same_forecast():
+    gappy = cloudy(waves(20))
+    expected = dmast.Forecaster().fit(gappy).predict()
+    where = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
+    with LocalCluster(n_workers=1, processes=False, **where) as cluster, Client(cluster):
+        found = dmast.Forecaster().fit(gappy.chunk(time=10)).predict()
+    xr.testing.assert_allclose(found, expected, atol=1e-3)
 
 
 def test_no_negative_rain_and_no_humidity_over_100():

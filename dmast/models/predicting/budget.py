@@ -3,8 +3,6 @@
 What affects the numbers follows from the data's shape alone. Memory only sets the length of the slabs.
 """
 
-import ctypes
-import platform
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from math import prod
@@ -70,12 +68,6 @@ class Job:
         step_bytes *= 3  # a read makes copies as it decodes
         spare = self.room(busy + work * step_bytes, f"a model of {map_values:,} series")
         return Lengths(min(work + spare // step_bytes // work * work, steps), work)
-
-
-def release_heap() -> None:
-    """glibc keeps what other threads have freed, where this one cannot use it, until it is told not to."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL("libc.so.6").malloc_trim(0)
 
 
 def chunk_bytes(variable: xr.Variable) -> int:

@@ -23,8 +23,12 @@ _READ_VALUES = 2**21
 
 
 def member_dim(data: Data) -> str | None:
-    """The dimension along which some fields hold several members, under any of its usual names."""
-    dims = {str(dim) for name in data.fields for dim in data.dataset[name].dims}
+    """The dimension along which some fields hold several members, under any of its usual names.
+
+    A field's only dimension beside time must be called "member": a "number" there may well count stations.
+    """
+    fields = [data.dataset[name] for name in data.fields]
+    dims = {str(dim) for field in fields for dim in field.dims if field.ndim > 2 or dim == MEMBER}
     return next((dim for name in _MEMBER_NAMES for dim in dims if dim.lower() == name), None)
 
 

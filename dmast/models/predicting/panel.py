@@ -163,7 +163,7 @@ class Panel:
         if isinstance(similarity, str):
             if similarity not in self.like.variables:
                 raise DmastError(
-                    f"the input has no similarity matrix {similarity!r}; name one of its variables"
+                    f"the input has no similarity matrix {similarity!r}; name one of its variables, or a file"
                 )
             similarity = self.like[similarity]
         if (

@@ -10,21 +10,13 @@ import xarray as xr
 
 from dmast.algebra.predict.forecast import Forecast, Slab, fit_forecast, update_forecast
 from dmast.algebra.predict.selection import FEWEST_STEPS
+from dmast.blocks.budget import release_freed_memory
 from dmast.errors import DmastError
 from dmast.labels import Data, Flag, read
 from dmast.labels.fields import filled_fields
 from dmast.labels.times import to_days
 from dmast.models.filler import Filler
-from dmast.models.predicting.budget import (
-    REGROWTH,
-    Job,
-    Lengths,
-    Slabs,
-    chunk_bytes,
-    is_kept,
-    release_heap,
-    sample_of,
-)
+from dmast.models.predicting.budget import REGROWTH, Job, Lengths, Slabs, chunk_bytes, is_kept, sample_of
 from dmast.models.predicting.panel import Panel, companions, observed_part
 from dmast.models.predicting.survey import Rules, Survey, survey
 
@@ -67,7 +59,7 @@ def fit_stream(panel: Panel, data: Data, rules: Rules, job: Job, lags: int | Non
             filler, job = _filler(panel, job), replace(job, held=_FILL_BYTES)
             _plan(panel, dataset, job, lags, 3)  # refuse now, and not after the fill
             dataset = _filled(panel, observed_part(panel, dataset), filler, job, stack)
-            release_heap()
+            release_freed_memory()
         laplacian = panel.laplacian(np.arange(panel.cells)[found.cells][cells], similarity)
         passes = _slabs(panel, found, dataset, job, lags)
         forecast = fit_forecast(
@@ -178,9 +170,9 @@ def _filled(panel: Panel, dataset: xr.Dataset, filler: Filler, job: Job, stack: 
     steps = range(dataset.sizes[panel.time])
     large = 64 * len(steps) * panel.variables * panel.cells > job.room(0, "filling")
     keys = [name + suffix for name in panel.names for suffix in ("", *companions(""))]
-    filled = filling.labelled(filling.arrays(steps, large), "", steps)[keys]
+    filled = filling.labelled(filling.arrays(steps, large or filling.lazy), "", steps)[keys]
     if not large:
-        return filled
+        return filled.compute(scheduler="synchronous")
     filled = filled.reset_coords(drop=True).drop_encoding()
     for key in keys:
         chunks = [
