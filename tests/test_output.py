@@ -11,7 +11,7 @@ import xarray as xr
 
 from dmast import DmastError
 from dmast.labels.redact import redact
-from dmast.store.output import open_output, write_dataset
+from dmast.store.output import open_output
 
 pytestmark = pytest.mark.filterwarnings("error")
 both = pytest.mark.parametrize("name", ["out.zarr", "out.nc"])
@@ -28,6 +28,11 @@ def dataset(seed=0, time=None):
         },
         {"time": time, "station": ["a", "bb", "c"], "lat": ("station", [1.0, 2.0, 3.0])},
     )
+
+
+def write_dataset(data, to, **options):
+    with open_output(to, **options) as output:
+        output.write(data)
 
 
 def read(path):

@@ -130,18 +130,6 @@ def open_output(
             output.publish()
 
 
-def write_dataset(
-    dataset: xr.Dataset,
-    to: PathLike,
-    inputs: Iterable[Input] = (),
-    overwrite: bool = False,
-    storage_options: dict[str, Any] | None = None,
-) -> None:
-    """Write all of `dataset` to `to`, under the rules of `open_output`."""
-    with open_output(to, inputs, overwrite, storage_options) as output:
-        output.write(dataset)
-
-
 def open_result(location: PathLike, storage_options: dict[str, Any] | None = None) -> xr.Dataset:
     """Open a published result lazily, with Dask."""
     place = Place.of(location, storage_options)
