@@ -18,10 +18,10 @@ from fields import FIXED, KRIGED, clouded, weather
 import dmast
 from dmast import DmastError
 from dmast.api.fill import plan_fill
-from dmast.blocks import grouping, plan, regions, slabs
+from dmast.blocks import budget, grouping, plan, regions, slabs
 from dmast.blocks.budget import PROCESS_BYTES, parse_memory
 from dmast.blocks.running import each
-from dmast.models.filling import outputs, session
+from dmast.models.filling import learning, outputs, session
 
 BLOCKS = FIXED | {"tile": 24, "slab": 32}
 LAYOUTS = [(4, -1, -1), (-1, 4, 4), ((30, 3, 41, 22), (9, 11), -1)]  # by map, by series, ragged
@@ -188,6 +188,15 @@ def test_progress_counts_each_stage_to_its_end(gappy):
     assert list(calls) == ["reading", "choosing", "learning", "filling"]
     assert all(shares == sorted(shares) and (shares[0], shares[-1]) == (0, 1) for shares in calls.values())
     assert len(calls["learning"]) == len(calls["filling"]) == 1 + 2 * 3  # each slab of each tile
+
+
+@pytest.mark.parametrize(("tile", "threads"), [(None, 6), (24, 2)])
+def test_idle_cores_go_to_the_numerics_of_the_tiles(tile, threads, gappy, monkeypatch):
+    given, learn = set(), learning.learn
+    monkeypatch.setattr(budget, "CPU_COUNT", 6)
+    monkeypatch.setattr(learning, "learn", lambda *a: (given.add(a[1].threads), learn(*a))[1])
+    dmast.Filler(**FIXED, tile=tile).fit(gappy[:16])
+    assert given == {threads}
 
 
 def test_an_error_stops_the_tasks_beside_it():

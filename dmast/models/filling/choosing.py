@@ -41,7 +41,7 @@ def choose_model(
 ) -> Group:
     """The group with its choices, and its variables' typical values."""
     shared = _Choosing(
-        Tiles.of(session, group), counts.sum(axis=1), *sample_shape(job), record, settings, how.team
+        Tiles.of(session, group, 1), counts.sum(axis=1), *sample_shape(job), record, settings, how.team
     )
     ((choices, typical),) = session.run("choosing", _choose, shared, [None], how)
     return replace(group, choices=choices, typical=typical)

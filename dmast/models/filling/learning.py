@@ -59,7 +59,8 @@ def learn_models(
     else:
         steps = [slab.steps for slab in slabs if earlier.fresh[slab.steps.start : slab.steps.stop].any()]
     remote = None if isinstance(shelf, dict) else shelf
-    shared = _Learning(Tiles.of(session, group), steps, earlier, remote, how.run > 1, how.team)
+    tiles = Tiles.of(session, group, how.width * how.team)
+    shared = _Learning(tiles, steps, earlier, remote, how.run > 1, how.team)
     for models in session.run("learning", _learn, shared, product(*how.bands), how):
         for name, arrays in models.items():
             shelf[name] = arrays

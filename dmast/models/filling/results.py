@@ -91,7 +91,7 @@ class Filling:
         require(job, session.budget, how)
         assert session.empty is not None
         shared = Completing(
-            Tiles.of(session, group),
+            Tiles.of(session, group, how.width * how.team),
             self.shelf,
             group.wanted,
             session.empty,

@@ -20,10 +20,13 @@ class Tiles:
     positions: np.ndarray | None
     group: Group
     excluded: np.ndarray | None
+    threads: int  # for the numerics of one tile
 
     @classmethod
-    def of(cls, session: Session, group: Group) -> "Tiles":
-        return cls(session.source, session.days, session.cube.positions, group, group.excluded)
+    def of(cls, session: Session, group: Group, at_once: int) -> "Tiles":
+        """The `at_once` tiles that a process solves at a time share the threads that would be idle."""
+        threads = max(session.budget.threads // at_once, 1)
+        return cls(session.source, session.days, session.cube.positions, group, group.excluded, threads)
 
     def name(self, tile: Tile) -> str:
         return tile_name((self.group.number, *tile))
@@ -38,4 +41,6 @@ class Tiles:
         if self.excluded is not None:
             values = np.where(pick(self.excluded, index), np.nan, values)
         positions = None if self.positions is None else self.positions[index[-1]]
-        return Block(np.ascontiguousarray(values), self.days[steps.start : steps.stop], positions)
+        return Block(
+            np.ascontiguousarray(values), self.days[steps.start : steps.stop], positions, self.threads
+        )
