@@ -18,7 +18,7 @@ from dmast.algebra.gapfill.field import (
 )
 from dmast.algebra.gapfill.holdout import hold_out
 from dmast.algebra.gapfill.terms import Block, Recipe
-from dmast.algebra.gapfill.uncertainty import calibrate, feature_count, features, typical_error
+from dmast.algebra.gapfill.uncertainty import calibrate, feature_count, features
 
 _SEED = 0
 _CALIBRATION_VALUES = 20_000
@@ -124,10 +124,7 @@ class Trials:
                 )
                 estimate, miss = self._misses(sample, variable, recipe, refilled)
                 misses.append(miss)
-                units.append(
-                    sample.of(variable, recipe, typical_error(model, field, refilled))
-                    * scaling.slope(estimate)
-                )
+                units.append(sample.of(variable, recipe, refilled.scale) * scaling.slope(estimate))
             design, miss, unit = np.concatenate(designs), np.concatenate(misses), np.concatenate(units)
             some = slice(None, None, 1 + len(miss) // _CALIBRATION_VALUES)
             calibrations.append(calibrate(design[some], (miss / unit)[some]))

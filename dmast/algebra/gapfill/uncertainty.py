@@ -15,11 +15,15 @@ _UNCALIBRATED = (0.0, 0.5, 0.0, 1.0, 0.3, 0.3, 0.3, 0.3, 0.3, 0.0, 0.3)  # for t
 
 
 def feature_count(recipe: Recipe) -> int:
-    return len(_UNCALIBRATED) if recipe.residual else 4
+    return 1 + (len(_UNCALIBRATED) if recipe.residual else 4)
 
 
 def features(model: FieldModel, field: Field, refilled: Refill) -> Iterator[np.ndarray]:
-    """What the error depends on. Each one broadcasts to (steps, layers, cells)."""
+    """What the error depends on. Each one broadcasts to (steps, layers, cells).
+
+    The last is the logarithm of a variance, and its weight is always 1. That carries a calibration from the
+    sample to tiles and seasons that are calmer or wilder.
+    """
     space, known = field.space, field.known
     seen = model.baseline.age > 0
     yield np.ones((1, 1, 1), np.float32)
@@ -32,6 +36,7 @@ def features(model: FieldModel, field: Field, refilled: Refill) -> Iterator[np.n
     yield np.log(refilled.scale / (typical + 1e-6)).clip(-2, 2).astype(np.float32)[None]
     yield 1 / (model.baseline.count[None] + 1)
     if not field.recipe.residual:
+        yield np.full((1, 1, 1), np.log(model.variance), np.float32)
         return
     support = space.blur(known, 4)
     near, far = 1 - space.blur(known, 1.2), 1 - support
@@ -44,12 +49,9 @@ def features(model: FieldModel, field: Field, refilled: Refill) -> Iterator[np.n
     rough = np.square(refilled.anomaly - space.blur(refilled.anomaly, 1.2)) * known
     sums, counts = rough.sum(axis=2, keepdims=True), known.sum(axis=2, keepdims=True)
     usual = (sums.sum(axis=0) + 1e-9) / (counts.sum(axis=0) + 1e-6)
-    yield np.log((space.blur(rough, 4) + 0.05 * (sums + 20 * usual) / (counts + 20)) / (support + 0.05))
-
-
-def typical_error(model: FieldModel, field: Field, refilled: Refill) -> np.ndarray:
-    """For each cell, the error that the features adjust."""
-    return refilled.scale if field.recipe.residual else refilled.scale * model.variance**0.5
+    local = (space.blur(rough, 4) + 0.05 * (sums + 20 * usual) / (counts + 20)) / (support + 0.05)
+    yield np.log(local / usual)
+    yield np.log(usual)[None]
 
 
 def errors(model: FieldModel, field: Field, refilled: Refill) -> np.ndarray:
@@ -62,7 +64,7 @@ def errors(model: FieldModel, field: Field, refilled: Refill) -> np.ndarray:
     exponent = sum(
         weight * feature for weight, feature in zip(weights, features(model, field, refilled), strict=False)
     )
-    deviation = np.minimum(np.exp(exponent) * typical_error(model, field, refilled), _MOST * refilled.scale)
+    deviation = np.minimum(np.exp(exponent), _MOST) * refilled.scale
     empty = ~field.known.any(axis=2)
     for layer in np.flatnonzero(empty.any(axis=0)):
         # Held-out gaps seldom span a whole step, so here the covariance in time sets a floor.
@@ -73,14 +75,14 @@ def errors(model: FieldModel, field: Field, refilled: Refill) -> np.ndarray:
 
 
 def calibrate(design: np.ndarray, misses: np.ndarray) -> tuple[float, ...]:
-    """Weights of the features (values, features), given held-out errors in units of the typical error.
+    """Weights of the features (values, features), given held-out errors in units of their cell's scale.
 
     This is a gamma regression of the squared errors. Its constant is then set for the coverage, so that the
     intervals hold for heavy tails too.
     """
     if len(misses) < _FEWEST or not misses.any():
-        return _UNCALIBRATED[: design.shape[1]]
-    design, squares = design.astype(float), np.square(misses, dtype=float)
+        return (*_UNCALIBRATED[: design.shape[1] - 1], 1.0)
+    design, squares = design[:, :-1].astype(float), np.square(misses, dtype=float) / np.exp(design[:, -1])
     weights = np.zeros(design.shape[1])
     weights[0] = np.log(squares.mean())
     ridge = np.diag([0] + [3 + 1e-3 * len(design)] * (len(weights) - 1))
@@ -90,7 +92,7 @@ def calibrate(design: np.ndarray, misses: np.ndarray) -> tuple[float, ...]:
         weights += inverse @ (design.T @ (ratio - 1) - ridge @ weights)
     ratio = squares * np.exp(-design @ weights)
     weights[0] += np.log(max(np.quantile(ratio, _COVERAGE) / 1.96**2, 0.05 * ratio.mean()))
-    return tuple(weights.tolist())
+    return (*weights.tolist(), 1.0)
 
 
 def _unknown_variance(model: FieldModel, times: np.ndarray, present: np.ndarray) -> np.ndarray:
