@@ -10,6 +10,7 @@ from distributed import Client, LocalCluster
 from scipy.signal import lfilter
 
 import dmast
+from dmast.algebra.predict.local import Rows, add_local, solve_local
 from dmast.cli.main import run
 from dmast.models.predicting import budget
 
@@ -105,6 +106,13 @@ def test_errors_widen_in_a_rough_spell():
     data = stations(values)
     error = dmast.Forecaster().fit(data[:400]).partial_fit(data[400:]).predict(100).t_error.mean("station")
     assert 1.7 < error[0] < 2.3 and error[-1] < 1.3
+
+
+def test_a_burst_in_the_newest_step_does_not_become_a_coefficient():
+    values = red_noise((301, 20), 0)[None]
+    values[0, -2:, 0] = 3, 60
+    sums = add_local(None, Rows([values[:, :-1]], values[:, 1:], np.ones((1, 300, 1))))
+    assert abs(solve_local(sums, pooling=300)[0, 0, 0]) < 0.1  # by least squares, 0.6
 
 
 def test_scores_are_out_of_sample():

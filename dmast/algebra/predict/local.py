@@ -65,7 +65,8 @@ def solve_local(sums: Local, pooling: float) -> np.ndarray:
     Those steps are scaled to the series' own variance, so that quiet series keep their say. For the same
     reason, what is typical does not follow a few series that are far larger than the rest, or have a spike.
     """
-    power = np.trace(sums.gram, axis1=2, axis2=3)
+    # A burst in the newest step is in the target's squares before it is among the inputs.
+    power = np.maximum(np.trace(sums.gram, axis1=2, axis2=3), sums.gram.shape[2] * sums.squares)
     own = power / np.maximum(sums.count, 1e-12)
     loud = 10 * np.median(own, axis=1, keepdims=True) + 1e-6 * own.mean(axis=1, keepdims=True) + 1e-30
     say = loud / np.maximum(own, loud) / np.maximum(sums.count.sum(axis=1, keepdims=True), 1e-12)
