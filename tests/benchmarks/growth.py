@@ -56,13 +56,17 @@ def follow(model, truth, data, refit=False):
 def speed():
     print("| final size | method | step, iterations | RMSE | warm refit, iterations | RMSE | speed-up |")
     print("|" + "---|" * 7)
+    seconds = {}
     for side, method in ((SIDE, "paper"), (SIDE, "fast"), (3 * SIDE, "fast")):
         truth, data = planted(side, 0.5)
         step, refit = (follow(MAST(RANK, method=method), truth, data, refit) for refit in (False, True))
         cells = (
-            f"{seconds * 1e3:.1f} ms, {count:.0f} | {error:.4f} |" for seconds, count, error in (step, refit)
+            f"{spent * 1e3:.1f} ms, {count:.0f} | {error:.4f} |" for spent, count, error in (step, refit)
         )
         print(f"| {side}×{side}×{DEPTH} | {method} |", *cells, f"{refit[0] / step[0]:.1f}× |", flush=True)
+        seconds[side, method] = step[0], refit[0]
+    ratio = seconds[SIDE, "paper"][1] / seconds[SIDE, "fast"][0]
+    print(f"\nAt the paper's size, a default step is {ratio:.0f}× as fast as a refit by the paper's TNCP.")
 
 
 def forgetting():

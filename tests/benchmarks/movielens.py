@@ -6,7 +6,8 @@ RATINGS has the columns user, movie, rating and timestamp: GroupLens's u.data, o
 recbole wheel. The ratings may not be redistributed.
 
 The paper's algorithm gets ten iterations a week, and T-MAST up to 500 in the first. That early stop matters:
-a closer least-squares fit ranks these rare ratings worse. The rows marked "defaults" run to convergence.
+a closer least-squares fit ranks these rare ratings worse. The methods marked "defaults" run to convergence,
+which takes minutes, and only when named with --method.
 """
 
 import argparse
@@ -112,5 +113,5 @@ if __name__ == "__main__":
     weeks = list(weekly_slices(arguments.ratings))
     print(f"{len(weeks)} weeks, from {weeks[0].shape} to {weeks[-1].shape}\n")
     print("| RA-AUC | 20% missing | 50% | 80% |\n|---|---|---|---|")
-    for method in arguments.method or METHODS:
+    for method in arguments.method or [name for name in METHODS if "defaults" not in name]:
         print(f"| {method} |", *(f"{score(method, weeks, f):.3f} |" for f in (0.2, 0.5, 0.8)), flush=True)
