@@ -181,13 +181,6 @@ def test_sweeps_on_one_block_equal_equation_13_and_need_only_a_compressed_past()
             np.testing.assert_allclose(ours, theirs, atol=1e-3)
 
 
-def test_sweeps_on_one_block_can_refill_from_the_factors():
-    truth, data = dense.planted((20, 15, 10), 2, missing=0.3)
-    data = data.astype(np.float32)
-    factors = sweep_block(data, start_block(data, 2, gaps=True), sweeps=20, penalty=1e-3, gaps=True)
-    assert dense.gap_error(dense.full(factors), truth, data) < 0.01
-
-
 def test_a_new_slice_starts_from_the_last_rung_alone():
     # The first slice's component is small on its own extent, and huge on the row that came later.
     factors = [np.array([[1e3, 0], [0, 1]]), np.array([[1e-3, 1], [1, 1]])]

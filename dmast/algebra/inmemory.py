@@ -1,21 +1,19 @@
-"""The solver on one block in memory, for callers that bring their own refill or want only a few sweeps."""
+"""The solver on one block in memory, for a caller that brings its own refill and its own shrinkage."""
 
 import numpy as np
 
-from dmast.algebra.admm import Equations, Split
+from dmast.algebra.admm import Equations
 from dmast.algebra.history import corner
 from dmast.algebra.kernel import Factors, contract
 from dmast.algebra.start import from_data
 from dmast.algebra.theta import Block, LocalTheta
 
 
-def start_block(
-    values: np.ndarray, rank: int, *, gaps: bool = False, rounds: int = 1, seed: int = 0
-) -> list[np.ndarray]:
-    """float32 factors to start from, for centred float32 `values`. With `gaps`, NaN counts as 0."""
+def start_block(values: np.ndarray, rank: int) -> list[np.ndarray]:
+    """float32 factors to start from, for centred float32 `values` with no gaps."""
     block = Block(values, tuple(slice(0, size) for size in values.shape))
     theta = LocalTheta(values.shape, (0,) * values.ndim, [block])
-    factors = from_data(theta, rank, 0.0 if gaps else None, np.random.default_rng(seed), rounds)
+    factors = from_data(theta, rank, None, np.random.default_rng(0), rounds=1)
     return [factor.astype(np.float32) for factor in factors]
 
 
@@ -26,22 +24,18 @@ def sweep_block(
     past: Factors | None = None,
     forgetting: float = 1.0,
     sweeps: int = 1,
-    penalty: float = 0.0,
-    gaps: bool = False,
 ) -> list[np.ndarray]:
     """Run sweeps of eq. 13 on new steps of a tensor whose mode 0 is time, and return float32 factors.
 
     Parameters
     ----------
     values
-        float32, already refilled by the caller. With `gaps`, NaN is refilled from the factors (eq. 15).
+        float32, already refilled by the caller.
     start
-        Factors of `values`. Time is solved first, so `start[0]` matters only as the first refill.
+        Factors of `values`. Time is solved first, so only the shape of `start[0]` matters.
     past
         Factors that stand for all earlier steps, with the weight `forgetting` (μ). The result's time
         factor has their rows first, and then those of `values`.
-    penalty
-        α, the weight of each factor's nuclear norm, in the units of `values`.
     """
     factors = [np.asarray(factor, np.float32) for factor in start]
     steps, history = 0, None
@@ -51,18 +45,12 @@ def sweep_block(
         factors[0] = np.concatenate([past[0], factors[0]])
     equations = Equations(factors, (steps, *values.shape[1:]), history)
     equations.refill_from([factor[:, :0] for factor in factors])
-    splits = [Split.at_rest(factor, penalty) if penalty else None for factor in factors]
-    for sweep in range(sweeps):
-        for mode, split in enumerate(splits):
-            rows = [factors[0][steps:], *factors[1:]]
-            if gaps:
-                equations.refill_from(list(factors))
-            residual = contract(values, rows, [mode], rows if gaps else None)[1][mode]
+    for _ in range(sweeps):
+        for mode in range(len(factors)):
+            residual = contract(values, [factors[0][steps:], *factors[1:]], [mode])[1][mode]
             if mode == 0:
                 residual = np.pad(residual, ((steps, 0), (0, 0)))
-            factors[mode] = equations.update(factors, mode, residual, split)
-            if split is not None and sweep + 1 < sweeps:
-                splits[mode] = split.after(factors[mode], penalty)
+            factors[mode] = equations.update(factors, mode, residual)
     return factors
 
 
