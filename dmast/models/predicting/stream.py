@@ -21,7 +21,7 @@ from dmast.models.predicting.panel import Panel, companions, observed_part
 from dmast.models.predicting.survey import Rules, Survey, survey
 
 _CONTEXT_STEPS = 24  # before new steps, to fill their gaps from
-_FILL_BYTES = 80_000_000  # what filling leaves behind: its models and caches
+_FILL_BYTES = 140_000_000  # what filling leaves behind: its models, caches and a fragmented heap
 _LARGE_MAP = 150_000  # series, from which fewer of them are kept
 
 
