@@ -6,8 +6,8 @@ from typing import Any
 
 #: An update rewrites the chunks of its last few steps, so chunks are short in time.
 SHORTEST = 8
-#: Each chunk costs about as much as compressing this many values.
-VALUES = 2**17
+#: Up to this many values, a chunk costs more as a file than it does to compress.
+VALUES = 2**18
 #: The least length of a coordinate's chunks, so that a record which starts short does not end in tiny files.
 LABELS = 2**14
 _SIDE, _FEW_CELLS = 128, 1024

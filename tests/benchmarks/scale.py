@@ -2,7 +2,7 @@
 
     python tests/benchmarks/scale.py FOLDER [--size 8GiB] [CASE ...]
 
-With no CASE all are run, which takes about 25 minutes on two cores. FOLDER needs four times the size free.
+With no CASE all are run, which takes about 20 minutes on two cores. FOLDER needs four times the size free.
 Cubes are made there once and kept, and so are the figures, so that cases can be run one by one and still be
 compared. Memory is the sum of the resident sets of all the command's processes, sampled every 25 ms.
 """
@@ -48,7 +48,8 @@ CASES = {
     # Without the residual, reading is the largest share of the time, so the layout matters most.
     "series": Case(1, (*TWO_WORKERS, "--no-residual"), series=True),
     "tenth": Case(0.1, TWO_WORKERS),
-    "one-worker": Case(0.1, ("--memory", "2GB", "--workers", "1")),
+    "one-worker": Case(0.25, ("--memory", "2GB", "--workers", "1")),
+    "two-workers": Case(0.25, TWO_WORKERS),
     "quarter": Case(0.25, ("--memory", "1GB")),
     "wide": Case(0, ("--memory", "4GB", "--workers", "2"), shape=(60, 2600, 2700)),
     "default": Case(1, TWO_WORKERS),
@@ -57,7 +58,7 @@ RATIOS = {
     "ten times the steps, time": ("default", "tenth", "seconds"),
     "ten times the steps, memory": ("default", "tenth", "peak"),
     "chunked by time series over by map, time": ("series", "plain", "seconds"),
-    "one worker over two, time": ("one-worker", "tenth", "seconds"),
+    "one worker over two, time": ("one-worker", "two-workers", "seconds"),
 }
 
 

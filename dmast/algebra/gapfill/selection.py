@@ -118,7 +118,9 @@ class _Search:
                 best = other
         if periods and record.steps < _LONG_RECORD and span >= 1.95 * max(periods):
             best = self._better(best, replace(best.recipe, periods=periods), brief=True)
-        ranks = self._ranks(first, _RANKS[1:] if best.recipe.rank else _RANKS[:1])
+        # For a long record `finish` raises the rank, so the top rung, the dearest trial, would tell little.
+        ladder = _RANKS[1:-1] if record.steps >= 2 * self._steps else _RANKS[1:]
+        ranks = self._ranks(first, ladder if best.recipe.rank else _RANKS[:1])
         best = self._best_rank(best.recipe, ranks)
         if settings.layout is None and not first.residual and self._blocks[0].values.ndim == 5:
             other = self._best_rank(replace(best.recipe, layout="modes"), self._ranks(first, _RANKS[1:]))
