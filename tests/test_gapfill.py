@@ -39,7 +39,14 @@ def block_of(*variables, days=None):
 def chosen(block, year=None, **overrides):
     steps, variables = block.values.shape[:2]
     spacing = float(np.median(np.diff(block.days))) if steps > 1 else 0.0
-    record = Record(steps, float(np.ptp(block.days)), spacing, year, ((-np.inf, np.inf),) * variables)
+    record = Record(
+        steps,
+        float(np.ptp(block.days)),
+        spacing,
+        year,
+        ((-np.inf, np.inf),) * variables,
+        (np.zeros(0),) * variables,
+    )
     return choose([block], record, Settings(**overrides))
 
 

@@ -42,7 +42,8 @@ def _candidates(cube: Cube, values: int, rng: np.random.Generator) -> Iterator[R
             start = min(length * int(rng.integers(sizes[dim]) // length), sizes[dim] - length)
             region[dim] = slice(start, start + length)
         if cube.positions is not None and cube.space:
-            distances = np.linalg.norm(cube.positions - rng.choice(cube.positions), axis=1)
+            positions = np.nan_to_num(cube.positions)
+            distances = np.linalg.norm(positions - rng.choice(positions), axis=1)
             region[cube.space[0]] = np.sort(np.argsort(distances)[:_STATIONS])
         yield region
 

@@ -76,7 +76,7 @@ def find_space(dataset: xr.Dataset, dims: Sequence[str], named: Sequence[str] | 
     known = np.isfinite(positions).all(axis=1)
     if not known.any():
         return Space(space)
-    positions[~known] = positions[known].mean(axis=0)
+    positions[~known] = np.nan
     return Space(space, positions=positions)
 
 

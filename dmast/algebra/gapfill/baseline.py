@@ -58,7 +58,10 @@ class Baseline:
 
     def scale(self, space: Space) -> np.ndarray:
         squares, count = space.pool(np.stack([self.squares, self.count]))
-        typical = self.squares.sum(axis=1, keepdims=True) / self.count.sum(axis=1, keepdims=True).clip(1e-9)
+        typical = self.squares.sum(axis=1, keepdims=True) / self.count.sum(axis=1, keepdims=True).clip(1e-30)
+        # A well observed cell that is far quieter than the rest, such as a brook among rivers, stays so.
+        sure = (count >= 20) & (squares > 0)
+        typical = np.where(sure, np.minimum(typical, 25 * squares / count.clip(1)), typical)
         return np.sqrt((squares + _PRIOR_STEPS * typical) / (count + _PRIOR_STEPS) + 1e-12)
 
     def leverage(self, terms: np.ndarray) -> float:
@@ -88,13 +91,14 @@ class Baseline:
         gram = kept * self.gram + terms.T.astype(float) @ terms
         sums = np.tensordot(terms.T, anomaly, 1)
         change = np.tensordot(np.linalg.inv(_steadied(gram)).astype(np.float32), sums, 1)
+        count = kept * self.count + known.sum(axis=0)
+        seen = (count > 0) | (self.age > 0)
         # A cell that joined late has fewer old steps to hold its mean in place.
-        change[0] += sums[0] * (1 / (kept * self.age + len(terms)) - 1 / float(gram[0, 0]))
+        change[0] += sums[0] * seen * (1 / (kept * self.age + len(terms)) - 1 / float(gram[0, 0]))
         anomaly -= change if terms.shape[1] == 1 else np.tensordot(terms, change, 1)
         anomaly *= known
-        count = kept * self.count + known.sum(axis=0)
         squares = kept * self.squares + np.einsum("tlc,tlc->lc", anomaly, anomaly)
-        age = np.where((count > 0) | (self.age > 0), kept * self.age + len(terms), 0)
+        age = np.where(seen, kept * self.age + len(terms), 0)
         return Baseline(gram, self.coefficients + change, age, count, squares)
 
 

@@ -107,8 +107,8 @@ def _measure(
 
     pairs = np.zeros((2, layers, layers))
     if layers > 1:
-        taps = np.flatnonzero(space.stencils[1])
-        differences = np.tensordot(space.stencils[1, taps], padded[step, :, probes[taps]], 1)
+        taps = np.flatnonzero(space.stencils[space.finest])
+        differences = np.tensordot(space.stencils[space.finest, taps], padded[step, :, probes[taps]], 1)
         known, differences = np.isfinite(differences), zero_gaps(differences)
         pairs[:] = differences.T @ differences, np.square(differences).T @ known
     share = len(seen) / max(len(anchors), 1)

@@ -109,8 +109,24 @@ def welcomed(model: FieldModel, field: Field) -> FieldModel:
     """The model with a mean for each cell that has its first observations here."""
     if not (field.known.any(axis=0) & (model.baseline.age == 0)).any():
         return model
+    model = _extended(model, field.space)
     anomaly = (field.values - model.baseline.at(field.terms)) * field.known
     return replace(model, baseline=model.baseline.welcome(anomaly, field.known, field.space))
+
+
+def _extended(model: FieldModel, space: Space) -> FieldModel:
+    """Give added cells their neighbours' cycles and patterns, since zeros would count as history."""
+    baseline, low = model.baseline, model.low_rank
+    old = np.asarray(baseline.coefficients.any(axis=0))
+    if old.all() or not old.any():
+        return model
+
+    def spread(maps: np.ndarray) -> np.ndarray:
+        return np.array([space.spread(one, old) for one in maps], np.float32)
+
+    if low is not None and len(low.factors) == 1:
+        low = replace(low, factors=(spread(model.patterns).reshape(len(low.past), -1).T,))
+    return FieldModel(replace(baseline, coefficients=spread(baseline.coefficients)), low, model.residual)
 
 
 @dataclass(frozen=True)
@@ -129,7 +145,7 @@ class Draft:
         anomaly = self.filled - baseline.at(field.terms)
         anomaly /= baseline.scale(field.space)
         # The earlier steps were refilled by a poorer model, so they count less while they are few.
-        kept = self.kept * self.old.baseline.steps / (self.old.baseline.steps + self.fresh.sum())
+        kept = min(self.kept, self.old.baseline.steps / (self.old.baseline.steps + self.fresh.sum()))
         times, fresh, low_rank = field.times, self.fresh, None
         if field.recipe.rank:
             low_rank, fit = fit_low_rank(
@@ -180,12 +196,14 @@ def learn_field(
     if model is None:
         return second_draft(field, first_draft(field)).settled(field)
     model = welcomed(model, field)
-    filled = refill(model, field, 0).filled
     if fresh is None and model.baseline.steps >= max(_MATURE_STEPS, _MATURE_VALUES / field.space.size):
-        used = slice(None) if field.occupied.all() else field.occupied
+        # The strongest patterns are enough for a mean, at a fraction of the cost.
+        rough = replace(model, low_rank=model.low_rank and model.low_rank.leading(DRAFT_RANK))
+        filled, used = refill(rough, field, 0).filled, slice(None) if field.occupied.all() else field.occupied
         return replace(
             model, baseline=model.baseline.add(1.0, filled[used], field.known[used], field.terms[used])
         )
+    filled = refill(model, field, 0).filled
     kept = 1.0 if fresh is None else math.pow(forgetting, fresh.sum())
     fresh = field.occupied if fresh is None else fresh & field.occupied
     if not fresh.any():

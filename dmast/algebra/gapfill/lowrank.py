@@ -31,6 +31,12 @@ class LowRank:
     shrinkage: np.ndarray  # (rank,): the share of each component that is believed
     steps: np.ndarray  # (): the summed weight of the steps behind `past`
 
+    def leading(self, rank: int) -> "LowRank":
+        """The strongest components alone."""
+        kept = np.argsort(-np.linalg.norm(self.past, axis=0))[:rank]
+        factors = tuple(factor[:, kept] for factor in self.factors)
+        return LowRank(self.past[:, kept], factors, self.filters[..., kept], self.shrinkage[kept], self.steps)
+
     def patterns(self, layers: int) -> np.ndarray:
         """(rank, layers, cells)."""
         return np.ascontiguousarray(khatri_rao(self.factors).T).reshape(len(self.past.T), layers, -1)

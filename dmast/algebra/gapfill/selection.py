@@ -7,9 +7,8 @@ import numpy as np
 
 from dmast.algebra.gapfill.baseline import supported_periods
 from dmast.algebra.gapfill.field import DRAFT_RANK, NEARLY_EXACT
-from dmast.algebra.gapfill.terms import LAYOUTS, Block, Choices, Recipe, Record, Scaling, Settings
+from dmast.algebra.gapfill.terms import Block, Choices, Recipe, Record, Scaling, Settings
 from dmast.algebra.gapfill.trial import Outcome, Trials, rmse
-from dmast.errors import DmastError
 
 SAMPLE_VALUES = 1_500_000  # what `choose` wants to be offered
 _TRIAL_VALUES = 400_000  # what it uses of each variable, or more if the record is long enough to pay for it
@@ -35,8 +34,6 @@ def largest_rank(settings: Settings, steps: int, cells: int) -> int:
 
 def choose(samples: list[Block], record: Record, settings: Settings) -> Choices:
     """Settle what `settings` leaves open, and calibrate the errors. One sample gives one answer."""
-    if settings.layout not in (None, *LAYOUTS):
-        raise DmastError(f"layout must be 'cells' or 'modes', not {settings.layout!r}")
     variables, cells = samples[0].values.shape[1], max(block.values[0, 0].size for block in samples)
     budget = max(_TRIAL_VALUES, record.steps * cells // 16) // len(samples)
     blocks = [_trimmed(block, budget) for block in samples]
@@ -93,7 +90,9 @@ class _Search:
 
     def alone(self, variable: int) -> Outcome:
         settings, record = self._settings, self._record
-        scalings = _scalings([block.values[:, variable] for block in self._blocks], settings.log)
+        scalings = _scalings(
+            [block.values[:, variable] for block in self._blocks], record.extremes[variable], settings.log
+        )
         periods = supported_periods(record)
         span = min(np.ptp(block.days) for block in self._blocks) + record.spacing
         first = Recipe(
@@ -179,9 +178,10 @@ class _Search:
         return other if other.score < gain * best.score else best
 
 
-def _scalings(parts: list[np.ndarray], log: bool | None) -> tuple[Scaling, ...]:
+def _scalings(parts: list[np.ndarray], extremes: np.ndarray, log: bool | None) -> tuple[Scaling, ...]:
     """The scalings worth trying: the log scale too for values that are skewed and not negative."""
     values = np.concatenate([part[np.isfinite(part)] for part in parts])
+    values = values if len(values) else extremes
     if not len(values):
         return (Scaling(0.0, 1.0),)
     values = values[:: 1 + len(values) // 50_000].astype(float)

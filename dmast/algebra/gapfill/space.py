@@ -36,11 +36,12 @@ class Subspace:
 
 
 class Space(ABC):
-    """`stencils` is (filters, probes). The first filter is the value itself, and the second a difference."""
+    """`stencils` is (filters, probes). The first filter is the value itself."""
 
     shape: tuple[int, ...]
     stencils: np.ndarray
     reach: np.ndarray  # how far each filter extends
+    finest: int  # the filter that differences neighbours; 0 if there are none
 
     @property
     def size(self) -> int:
@@ -98,8 +99,7 @@ def space_of(shape: tuple[int, ...], positions: np.ndarray | None) -> Space:
     """The space of a grid, or of stations at `positions` where those are known."""
     if len(shape) == 2:
         return _grid(shape)
-    known = positions is not None and len(positions) > 2 and np.isfinite(positions).any()
-    return _stations(math.prod(shape), np.asarray(positions, float).tobytes() if known else None)
+    return _stations(math.prod(shape), None if positions is None else np.asarray(positions, float).tobytes())
 
 
 @lru_cache(maxsize=4)
@@ -125,6 +125,7 @@ class Grid(Space):
         self._offsets = np.array(offsets).T[:, :, None]
         self.stencils = np.array([[one.get(offset, 0) for offset in offsets] for one in taps], np.float32)
         self.reach = np.array([max(order * lag for order, lag in pair) for pair in _FILTERS])
+        self.finest = 1 if shape[0] > 1 else 2 if shape[1] > 1 else 0
 
     @cached_property
     def spectra(self) -> np.ndarray:
@@ -194,17 +195,18 @@ class Stations(Space):
         self.shape = (size,)
         distance = np.linalg.norm(positions[:, None] - positions, axis=-1)
         # A station without a position is far from all the others.
-        distance[np.isnan(distance)] = 100 * np.nanmax(distance) + 1
+        nearest = np.where(distance > 0, distance, np.inf).min(axis=1)
+        unit = np.median(nearest[nearest < np.inf]) if nearest.min() < np.inf else 1.0
+        distance = np.nan_to_num(distance / unit, nan=1e4)
         np.fill_diagonal(distance, -1)
         ranks = [0, *(min(rank, size - 1) for rank in _NEIGHBOURS)]
         self._neighbours = np.argsort(distance, axis=1, kind="stable")[:, ranks].T
         np.fill_diagonal(distance, 0)
-        nearest = np.where(distance > 0, distance, np.inf).min(axis=1)
-        self._distance = distance / np.median(nearest)
+        self._distance = distance
         self._basis = np.linalg.eigh(np.exp(-self._distance / 8))[1].astype(np.float32)
         own, *others = np.eye(len(ranks), dtype=np.float32)
         self.stencils = np.array([own, *(own - other for other in others), own - np.mean(others[:4], axis=0)])
-        self.reach = np.sqrt([*ranks, 1])
+        self.reach, self.finest = np.sqrt([*ranks, 1]), int(size > 1)
 
     @cached_property
     def spectra(self) -> np.ndarray:
@@ -237,8 +239,8 @@ class Unplaced(Space):
 
     def __init__(self, size: int) -> None:
         self.shape = (size,)
-        self.stencils = np.ones((2, 1), np.float32)
-        self.reach = np.zeros(2)
+        self.stencils = np.ones((1, 1), np.float32)
+        self.reach, self.finest = np.zeros(1), 0
 
     @property
     def spectra(self) -> np.ndarray:
@@ -246,7 +248,7 @@ class Unplaced(Space):
 
     @property
     def response(self) -> np.ndarray:
-        return np.ones((2, 1))
+        return np.ones((1, 1))
 
     def forward(self, maps: np.ndarray) -> np.ndarray:
         return maps.copy()

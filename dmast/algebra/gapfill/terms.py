@@ -27,6 +27,7 @@ class Record:
     spacing: float  # the median step, in days
     year: float | None  # days in the calendar's year; None if time is plain numbers
     limits: tuple[tuple[float, float], ...]  # (low, high) for each variable
+    extremes: tuple[np.ndarray, ...]  # each variable's lowest and highest values, in case the sample has none
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,7 @@ def learn(
 
 
 def complete(model: TileModel, block: Block, choices: Choices) -> tuple[np.ndarray, np.ndarray]:
-    """Estimates and their standard deviations, shaped like the values; NaN for a layer never observed."""
+    """Unclipped estimates and their errors, shaped like the values; NaN for a layer never observed."""
     shape = block.values.shape
     estimate, error = np.zeros(shape, block.values.dtype), np.zeros(shape, np.float32)
     for one, recipe in zip(model.fields, choices.recipes, strict=True):
@@ -100,8 +100,6 @@ def complete(model: TileModel, block: Block, choices: Choices) -> tuple[np.ndarr
             values *= recipe.shares[at]
             estimate[:, variable] += values
             estimate[:, variable, unseen[at]] = error[:, variable, unseen[at]] = np.nan
-    for variable, limits in enumerate(choices.limits):
-        estimate[:, variable].clip(*limits, out=estimate[:, variable])
     return estimate, error
 
 

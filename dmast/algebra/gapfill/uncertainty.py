@@ -6,10 +6,11 @@ import numpy as np
 
 from dmast.algebra.gapfill.clock import correlations, windows
 from dmast.algebra.gapfill.field import Field, FieldModel, Refill
+from dmast.algebra.gapfill.space import Space
 from dmast.algebra.gapfill.terms import Recipe
 
 _COVERAGE = 0.95  # of the held-out values, by ±1.96 errors
-_MOST = 4  # times a cell's own deviation: a bound on errors where the features lie beyond those held out
+_MOST = 4  # times a cell's deviation, or its layer's wildest step: a bound where the features extrapolate
 _FEWEST = 30  # held-out values that a calibration needs
 _UNCALIBRATED = (0.0, 0.5, 0.0, 1.0, 0.3, 0.3, 0.3, 0.3, 0.3, 0.0, 0.3)  # for too few of them
 
@@ -47,6 +48,8 @@ def features(model: FieldModel, field: Field, refilled: Refill) -> Iterator[np.n
     yield from (near, far, np.square(np.square(far)), alone, alone * near, alone * far)
     # Where the observations nearby are rough, the gaps are too.
     rough = np.square(refilled.anomaly - space.blur(refilled.anomaly, 1.2)) * known
+    if space.size == 1:
+        rough = model.variance * known
     sums, counts = rough.sum(axis=2, keepdims=True), known.sum(axis=2, keepdims=True)
     usual = (sums.sum(axis=0) + 1e-9) / (counts.sum(axis=0) + 1e-6)
     local = (space.blur(rough, 4) + 0.05 * (sums + 20 * usual) / (counts + 20)) / (support + 0.05)
@@ -64,7 +67,11 @@ def errors(model: FieldModel, field: Field, refilled: Refill) -> np.ndarray:
     exponent = sum(
         weight * feature for weight, feature in zip(weights, features(model, field, refilled), strict=False)
     )
-    deviation = np.minimum(np.exp(exponent), _MOST) * refilled.scale
+    wildest = np.einsum("tlc,tlc->tl", refilled.anomaly, refilled.anomaly).max(axis=0) / field.space.size
+    deviation = np.minimum(np.exp(exponent), _MOST * np.sqrt(wildest.clip(1))[:, None]) * refilled.scale
+    unseen = (model.baseline.age == 0) & ~field.known.any(axis=0)
+    if unseen.any():
+        np.maximum(deviation, _patchiness(model, field.space, ~unseen) * unseen, out=deviation)
     empty = ~field.known.any(axis=2)
     for layer in np.flatnonzero(empty.any(axis=0)):
         # Held-out gaps seldom span a whole step, so here the covariance in time sets a floor.
@@ -72,6 +79,18 @@ def errors(model: FieldModel, field: Field, refilled: Refill) -> np.ndarray:
         floor = _unknown_variance(model, field.times, ~steps)[steps, None] ** 0.5 * refilled.scale[layer]
         deviation[steps, layer] = np.maximum(deviation[steps, layer], floor)
     return deviation
+
+
+def _patchiness(model: FieldModel, space: Space, seen: np.ndarray) -> np.ndarray:
+    """The doubt about an unseen cell's mean: how far those of `seen` cells lie from their surroundings."""
+    means, weight = model.baseline.coefficients[0], seen.astype(np.float32)
+    support = space.blur(weight, 1.2)
+    squares = np.square(means - space.blur(means * weight, 1.2) / support.clip(1e-6)) * weight
+    usual = squares.sum(axis=1, keepdims=True) / weight.sum(axis=1, keepdims=True).clip(1)
+    # The deeper into the unknown, the larger.
+    return np.sqrt(
+        (space.blur(squares, 4) + 0.05 * usual) / (space.blur(weight, 4) + 0.05) / support.clip(0.1)
+    )
 
 
 def calibrate(design: np.ndarray, misses: np.ndarray) -> tuple[float, ...]:

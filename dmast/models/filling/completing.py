@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from math import prod
 
@@ -75,8 +75,7 @@ def _solve(shared: Completing, region: Region, slab: Slab, tile: Tile) -> tuple[
         estimate, error = np.full_like(values, np.nan), np.full(values.shape, np.nan, np.float32)
     else:
         assert group.choices is not None
-        choices = replace(group.choices, limits=limits)
-        estimate, error = (array[own] for array in complete(TileModel.from_arrays(arrays), block, choices))
+        estimate, error = (one[own] for one in complete(TileModel.from_arrays(arrays), block, group.choices))
     for variable, (mean, deviation) in enumerate(group.typical):
         if np.isnan(estimate[0, variable]).any():  # the tile has never seen this variable
             unknown = np.isnan(estimate[:, variable])

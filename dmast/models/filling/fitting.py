@@ -107,6 +107,8 @@ def plan_fit(
     jobs = []
     for session, group in zip(sessions, groups, strict=True):
         rank = largest_rank(options.settings, len(session.days), math.prod(a.widest for a in group.tiling))
+        if len(group.names) > 1 and options.settings.together is None:
+            rank *= 2  # a variable may keep its own model beside the joint one
         job = job_of(session, group, slabs_to_learn(session, group, options), shelf, rank)
         lazy = not scratch and session.cube.backing == "dask"
         jobs.append(replace(job, filled=slabs_to_fill(session, group, options), lazy=lazy))
@@ -158,7 +160,8 @@ def fit_group(
     """Choose a counted group's model, and put its tiles on `shelf`."""
     days = session.days
     spacing = float(np.median(np.diff(days))) if len(days) > 1 else 1.0
-    record = Record(len(days), float(days[-1] - days[0]), spacing, year, group.limits(options.limits))
+    span, extremes = float(days[-1] - days[0]), tuple(one.values for one in group.extremes)
+    record = Record(len(days), span, spacing, year, group.limits(options.limits), extremes)
     group = choose_model(session, group, planned.job, planned.choose, census.counts, record, options.settings)
     learn_group(session, group, options, shelf, None)
     return group
