@@ -76,7 +76,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("cases", nargs="*")
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=["pydineof", "tensorly"])
     parser.add_argument("--ablate", action="store_true", help="RMSE without each part, over that with all")
     arguments = parser.parse_args()
     table = arguments.folder / "peers.csv"

@@ -2,34 +2,38 @@
 
 import contextlib
 import io
+from functools import partial
 
 import numpy as np
 import xarray as xr
 
 
 def standardised(method):
-    def run(gappy: xr.DataArray) -> np.ndarray:
+    def run(gappy: xr.DataArray, **options) -> np.ndarray:
         mean, deviation = float(gappy.mean()), float(gappy.std())
-        return method((gappy.values.astype(float) - mean) / deviation) * deviation + mean
+        return method((gappy.values.astype(float) - mean) / deviation, **options) * deviation + mean
 
     return run
 
 
 @standardised
-def pydineof(values: np.ndarray) -> np.ndarray:
-    """pydineof fits the logarithm, so it is given the exponential."""
+def pydineof(values: np.ndarray, alpha: float = 0.01) -> np.ndarray:
+    """pydineof fits the logarithm, so it is given the exponential.
+
+    Time is in steps: it would turn dates into seconds, and its filter would then do nothing.
+    """
     from pydineof import run_2D
 
     cube = np.exp(values.reshape(*values.shape[:2], -1)).astype(np.float32)
     labels = {
-        "time": xr.date_range("2000-01-01", periods=len(cube)),
+        "time": np.arange(len(cube)),
         "lat": np.arange(cube.shape[1], dtype=float),
         "lon": np.arange(cube.shape[2], dtype=float),
     }
     modes = min(50, len(cube) - 7)
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         filled = run_2D(
-            xr.DataArray(cube, labels), nev=modes, ncv=modes + 6, alpha=0.01, numit=3, rec=False, seed=0
+            xr.DataArray(cube, labels), nev=modes, ncv=modes + 6, alpha=alpha, numit=3, rec=False, seed=0
         )
     return np.log(filled.transpose(*labels).reindex(labels).values).reshape(values.shape)
 
@@ -46,4 +50,4 @@ def tensorly(values: np.ndarray) -> np.ndarray:
     return cp_to_tensor(factors)
 
 
-PEERS = {"pydineof": pydineof, "tensorly": tensorly}
+PEERS = {"pydineof": pydineof, "pydineof-unfiltered": partial(pydineof, alpha=0), "tensorly": tensorly}
