@@ -45,7 +45,7 @@ def compare(case: xr.Dataset, recorded: dict[str, float], peers: list[str]) -> d
         row["÷ best peer"] = rms(miss) / min(errors.values())
     return row | {
         "covered, %": 100 * np.mean(np.abs(miss) <= 1.96 * stated),
-        "top ÷ bottom fifth": rms(fifths[-1]) / rms(fifths[0]),
+        "top ÷ bottom fifth": rms(fifths[-1]) / rms(fifths[0]) if fifths[0].any() else np.inf,
     }
 
 
