@@ -49,7 +49,9 @@ def test_ctrl_c_leaves_no_output_and_no_process(tmp_path):
             member.send_signal(signal.SIGINT)
         assert process.stderr.read().strip() == "dmast: error: interrupted"
     assert process.returncode == 130 and len(family) > 1
-    assert not [p for p in family[1:] if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
+    # Python's resource tracker ends when it sees that its parent has, which takes it a moment.
+    _, left = psutil.wait_procs(family[1:], timeout=3)
+    assert not [p for p in left if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
     assert [path.name for path in tmp_path.iterdir()] == ["sst.nc"]
 
 
