@@ -9,15 +9,8 @@ from fields import FIXED, KRIGED, clouded, network, rmse, weather
 import dmast
 from dmast import DmastError, Filler
 from dmast.labels import Flag
-from dmast.models.filling import matching
 
 pytestmark = pytest.mark.filterwarnings("error")
-
-
-@pytest.fixture
-def long_record(monkeypatch):
-    """Treat every record as too long to keep whole, so that a Filler must stream."""
-    monkeypatch.setattr(matching, "_SHORT_VALUES", 0)
 
 
 def state_bytes(filler):

@@ -6,15 +6,8 @@ import xarray as xr
 from fields import KRIGED, clouded, network, rmse, smooth, weather
 
 import dmast
-from dmast.models.filling import matching
 
 pytestmark = pytest.mark.filterwarnings("error")
-
-
-@pytest.fixture
-def streaming(monkeypatch):
-    """A Filler that must stream, as on a long record."""
-    monkeypatch.setattr(matching, "_SHORT_VALUES", 0)
 
 
 def with_hole(field):
@@ -23,7 +16,7 @@ def with_hole(field):
     return gappy, xr.ones_like(field[0], bool).drop_vars("time")
 
 
-def test_a_masked_cell_that_is_never_observed_does_not_drift(streaming):
+def test_a_masked_cell_that_is_never_observed_does_not_drift(long_record):
     truth = weather(80, 8, 8)
     gappy, mask = with_hole(truth)
     filler = dmast.Filler(mask=mask, **KRIGED).fit(gappy[:30])
@@ -40,13 +33,13 @@ def test_a_single_map_has_errors_in_its_holes():
 
 
 @pytest.mark.parametrize("stations", [1, 2])
-def test_a_network_grows_from_a_station_or_two(stations, streaming):
+def test_a_network_grows_from_a_station_or_two(stations, long_record):
     gappy = clouded(network(61, 3))
     filler = dmast.Filler().fit(gappy[:60, :stations]).partial_fit(gappy[60:].fillna(15))
     assert filler.transform(gappy[-8:])[:, :stations].notnull().all()
 
 
-def test_a_late_station_gets_its_neighbours_yearly_cycle(streaming):
+def test_a_late_station_gets_its_neighbours_yearly_cycle(long_record):
     weather_only = network(900, 12)
     truth = weather_only + 10 * np.sin(np.arange(900) * 2 * np.pi / 365.25)[:, None]
     gappy = truth.copy()

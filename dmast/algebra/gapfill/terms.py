@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-LAYOUTS = ("cells", "modes")
-
 
 @dataclass(frozen=True)
 class Block:
